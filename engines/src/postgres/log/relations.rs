@@ -1,0 +1,118 @@
+//! Completes the log's description of a relation from the catalog, which may be newer than the log.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use qrep_common::definition::TableId;
+use qrep_common::row::{self, Cell};
+use qrep_common::shape::Layout;
+use qrep_common::{Kind, Result};
+use serde::Deserialize;
+
+use super::pgoutput::Description;
+use crate::postgres::Format;
+use crate::postgres::catalog::TREE;
+use crate::postgres::connection::Connection;
+use crate::postgres::locks::Patience;
+use crate::postgres::types::Types;
+use crate::source::Relation;
+
+pub struct Known {
+    pub description: Description,
+    pub relation: Arc<Relation>,
+    /// For each column of the layout, its place in the log's tuples.
+    pub order: Vec<usize>,
+    pub is_signal_table: bool,
+    /// The catalog shows no published table that it belongs to: it has been dropped, or is not visible yet.
+    pub is_stray: bool,
+}
+
+async fn published_tables(db: &Connection, relation: u32) -> Result<Vec<TableId>> {
+    let sql = "select prrelid from pg_publication_rel join pg_publication p on p.oid = prpubid where pubname = $2
+               and (prrelid = $1 or prrelid in (select relid from pg_partition_ancestors($1::oid))) order by 1";
+    Ok(db.column::<u32>(sql, &[&relation, &db.publication_name()]).await?.into_iter().map(TableId::from).collect())
+}
+
+/// Transaction `xid` has committed, with changes to relations that seemed to belong to nothing. If it made them
+/// itself, the catalog now shows it, and the log must be read again.
+pub async fn recheck_strays(db: &Connection, xid: u32, strays: &[u32]) -> Result<()> {
+    let mut patience = Patience::default();
+    let sql = "select from pg_locks where locktype = 'transactionid' and transactionid::text = $1::oid::text";
+    while !db.rows(sql, &[&xid]).await?.is_empty() {
+        patience.pause("a committed transaction to become visible").await;
+    }
+    for &relation in strays {
+        if !published_tables(db, relation).await?.is_empty() {
+            return Err(Kind::Outdated.because("a transaction wrote a partition that it had just made"));
+        }
+    }
+    Ok(())
+}
+
+/// `earlier` is what was known of the same relation until now.
+pub async fn learn(
+    db: &Connection,
+    description: Description,
+    earlier: Option<&Known>,
+    serial: u64,
+    format: &Format,
+) -> Result<Known> {
+    let logged = &description.columns;
+    let mut order: Vec<usize> = (0..logged.len()).collect();
+    order.sort_by_key(|&at| &logged[at].name);
+    let types = Types::load(db, logged.iter().map(|column| column.type_oid).collect()).await?;
+    let columns: Vec<_> = order
+        .iter()
+        .map(|&at| types.column(&logged[at].name, logged[at].type_oid, logged[at].modifier, Some(format)))
+        .collect::<Result<_>>()?;
+    let key = (0..order.len()).filter(|&at| logged[order[at]].in_identity && !description.identity_is_full).collect();
+    let layout = Layout { links: db.links(description.oid, &columns).await?, columns, key };
+    let mut tables = published_tables(db, description.oid).await?;
+    let is_stray = tables.is_empty();
+    let relation = match earlier.map(|earlier| &earlier.relation) {
+        Some(old) if old.layout == layout && old.tables == tables => old.clone(),
+        old => {
+            // A partition that has been dropped or detached since still belonged to its table at this place in the log.
+            tables.extend(old.filter(|_| is_stray).iter().flat_map(|old| &old.tables));
+            Arc::new(Relation { serial, tables, layout })
+        }
+    };
+    let is_signal_table = description.schema == db.address.control_schema && description.name == "ibmqrep_signal";
+    Ok(Known { is_signal_table, is_stray, relation, order, description })
+}
+
+#[derive(Deserialize)]
+struct Partition {
+    oid: u32,
+    name: String,
+    bound: Option<String>,
+    condition: Option<String>,
+}
+
+/// What truncating `leaves` removes from each table that they belong to: all of it, or one partition at a time.
+pub async fn truncated(db: &Connection, leaves: &[Arc<Known>]) -> Result<Vec<(TableId, Bytes)>> {
+    let mut tables: Vec<TableId> = leaves.iter().flat_map(|leaf| leaf.relation.tables.iter().copied()).collect();
+    tables.sort_unstable();
+    tables.dedup();
+    let is_truncated = |oid: u32| leaves.iter().any(|leaf| leaf.description.oid == oid);
+    let all_leaves = &format!("select oid from pg_class where oid = any({TREE}) and relkind <> 'p'");
+    let describe = "select oid::int8, relname as name, pg_get_expr(relpartbound, 0) as bound,
+        pg_get_partition_constraintdef(oid) as condition from pg_class where oid = any($1)";
+    let mut removed = Vec::new();
+    for table in tables {
+        let members: Vec<u32> =
+            if is_truncated(table as u32) { Vec::new() } else { db.column(all_leaves, &[&(table as u32)]).await? };
+        if members.iter().all(|&member| is_truncated(member)) {
+            removed.push((table, Bytes::new()));
+            continue;
+        }
+        let members: Vec<u32> = members.into_iter().filter(|&member| is_truncated(member)).collect();
+        let mut partitions: Vec<Partition> = db.structs(describe, &[&members]).await?;
+        partitions.sort_by_key(|partition| partition.oid);
+        for Partition { name, bound, condition, .. } in partitions {
+            let part = [name, bound.unwrap_or_default(), condition.unwrap_or_else(|| "true".into())];
+            removed.push((table, row::encode(part.iter().map(|text| Cell::Value(text.as_bytes()))).into()));
+        }
+    }
+    Ok(removed)
+}

@@ -1,0 +1,193 @@
+//! An ordinary connection: the control tables, locks, the catalog, and setting replication up.
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use qrep_common::definition::SourceTable;
+use qrep_common::position::{Micros, Position};
+use qrep_common::shape::{Layout, Shape, TableName};
+use qrep_common::{Kind, Result};
+
+use crate::target::TargetTable;
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Value {
+    Null,
+    Int(i64),
+    Text(String),
+    Bytes(Bytes),
+}
+
+impl From<&str> for Value {
+    fn from(text: &str) -> Self {
+        Value::Text(text.to_owned())
+    }
+}
+
+impl From<&String> for Value {
+    fn from(text: &String) -> Self {
+        Value::Text(text.clone())
+    }
+}
+
+impl From<u64> for Value {
+    fn from(number: u64) -> Self {
+        Value::Int(number as i64)
+    }
+}
+
+impl From<u32> for Value {
+    fn from(number: u32) -> Self {
+        Value::Int(number.into())
+    }
+}
+
+impl From<i64> for Value {
+    fn from(number: i64) -> Self {
+        Value::Int(number)
+    }
+}
+
+impl From<Bytes> for Value {
+    fn from(bytes: Bytes) -> Self {
+        Value::Bytes(bytes)
+    }
+}
+
+impl<T: Into<Value>> From<Option<T>> for Value {
+    fn from(value: Option<T>) -> Self {
+        value.map_or(Value::Null, Into::into)
+    }
+}
+
+/// A result row, read from left to right. NULL reads as zero or empty.
+pub struct Record(pub std::vec::IntoIter<Value>);
+
+impl Record {
+    fn unexpected<T>() -> Result<T> {
+        Err(Kind::Damaged.because("a control table has a column of an unexpected type"))
+    }
+
+    pub fn int<T: TryFrom<i64>>(&mut self) -> Result<T> {
+        match self.0.next() {
+            Some(Value::Int(number)) => T::try_from(number).or_else(|_| Self::unexpected()),
+            Some(Value::Null) => T::try_from(0).or_else(|_| Self::unexpected()),
+            _ => Self::unexpected(),
+        }
+    }
+
+    pub fn text(&mut self) -> Result<String> {
+        match self.0.next() {
+            Some(Value::Text(text)) => Ok(text),
+            Some(Value::Null) => Ok(String::new()),
+            _ => Self::unexpected(),
+        }
+    }
+
+    pub fn bytes(&mut self) -> Result<Bytes> {
+        match self.0.next() {
+            Some(Value::Bytes(bytes)) => Ok(bytes),
+            _ => Self::unexpected(),
+        }
+    }
+}
+
+/// Portable SQL on the control tables, so that `control` is written once for every engine.
+#[async_trait]
+pub trait Sql: Send + Sync {
+    /// Parameters are `$1`, `$2`, …, and `{asn}` stands for the control schema.
+    async fn query(&self, sql: &str, parameters: &[Value]) -> Result<Vec<Record>>;
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Side {
+    Capture,
+    Apply,
+}
+
+/// Held by a session until it ends, within one control schema.
+#[derive(Debug, Clone, Copy)]
+pub enum Lock<'a> {
+    Script,
+    Capture,
+    /// Taken by capture once the state in its control table is its own.
+    CaptureReporting,
+    Queue(&'a str),
+    /// Taken by apply once the state of this receive queue is its own.
+    QueueReporting(&'a str),
+}
+
+pub type SessionId = i64;
+
+/// One part of a name in a script.
+#[derive(Debug, Clone, Copy)]
+pub struct Spelling<'a> {
+    pub text: &'a str,
+    pub exact: bool,
+}
+
+/// What subscribing to a source table involves.
+#[derive(Debug, Clone)]
+pub struct Examined {
+    pub table: SourceTable,
+    pub layout: Layout,
+    /// Columns that the log leaves out, and that the target must therefore compute itself.
+    pub computed: Vec<String>,
+    /// What `publish` will do, with the lock that each step takes.
+    pub steps: Vec<String>,
+    /// For `create_table`.
+    pub definition: TableDefinition,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct TableDefinition {
+    /// Columns and keys, in the engine's SQL.
+    pub parts: Vec<String>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct LogHealth {
+    /// How much log the source keeps because capture has not finished with it.
+    pub retained_bytes: u64,
+    /// Each names a cause of lost changes, and what to do.
+    pub faults: Vec<String>,
+}
+
+#[async_trait]
+pub trait Session: Sql {
+    fn id(&self) -> SessionId;
+    async fn now(&self) -> Result<Micros>;
+
+    async fn try_lock(&self, lock: Lock<'_>) -> Result<bool>;
+    async fn is_locked(&self, lock: Lock<'_>) -> Result<bool>;
+    /// Ends every agent session of this queue, and returns once none of them can commit.
+    async fn end_agents(&self, queue: &str) -> Result<()>;
+
+    /// Every schema of this database that holds control tables.
+    async fn control_schemas(&self) -> Result<Vec<(String, Side)>>;
+    async fn has_control_tables(&self, side: Side) -> Result<bool>;
+    /// Fails, with the remedy, unless the server's settings and this role's rights will do.
+    async fn check_server(&self, side: Side) -> Result<()>;
+    async fn create_control_tables(&self, side: Side) -> Result<()>;
+    /// On the capture side this lets go of the log too.
+    async fn drop_control_tables(&self, side: Side) -> Result<()>;
+    /// Makes the server keep its log from now on, and returns that position.
+    async fn retain_log(&self) -> Result<Position>;
+    async fn log_health(&self) -> Result<LogHealth>;
+
+    /// The tables that a name may mean. Without a schema, the engine's default applies.
+    async fn find_tables(&self, schema: Option<Spelling<'_>>, name: Spelling<'_>) -> Result<Vec<TableName>>;
+    /// The name that a table created under this spelling would get.
+    fn new_table_name(&self, schema: Option<Spelling<'_>>, name: Spelling<'_>) -> TableName;
+    async fn has_rows(&self, table: &TableName) -> Result<bool>;
+    /// With `trial`, finds out whether it would work and leaves nothing behind.
+    async fn create_table(&self, name: &TableName, definition: &TableDefinition, trial: bool) -> Result<()>;
+
+    async fn examine_source(&self, table: &TableName) -> Result<Examined>;
+    /// Returns once the log holds, whole, every transaction on the table that is still to commit.
+    async fn publish(&self, table: &SourceTable) -> Result<()>;
+    /// Prepares partitions made since `publish`. Never waits for a lock.
+    async fn tend_published(&self) -> Result<()>;
+
+    /// Fails, with the remedy, unless the shape's rows can be written to its target.
+    async fn describe_target(&self, shape: Shape) -> Result<TargetTable>;
+}
