@@ -19,6 +19,7 @@ use crate::site::QManager;
 use crate::{Error, Kind, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 const PERSISTENT: u8 = 2;
 /// RabbitMQ 4 drops a message after 20 redeliveries by default, and 3.10 reads "no limit" (-1) as "none".
 const DELIVERY_LIMIT: i32 = 2_000_000_000;
@@ -80,8 +81,16 @@ impl Broker {
         }
     }
 
-    fn checked<T>(&self, result: lapin::Result<T>) -> Result<T> {
-        result.map_err(|error| failure(&self.name, error))
+    /// A queue that has no leader never answers. An alarm, though, is waited out.
+    async fn answer<T>(&self, request: impl Future<Output = lapin::Result<T>>) -> Result<T> {
+        let mut request = std::pin::pin!(request);
+        loop {
+            match tokio::time::timeout(ANSWER_TIMEOUT, &mut request).await {
+                Ok(result) => return result.map_err(|error| failure(&self.name, error)),
+                Err(_) if self.is_blocked() => {}
+                Err(_) => return Err(Kind::Unreachable.because(format_args!("broker {} does not answer", self.name))),
+            }
+        }
     }
 
     /// Whether a memory or disk alarm holds up this connection's messages.
@@ -93,7 +102,7 @@ impl Broker {
         let mut arguments = FieldTable::default();
         arguments.insert("x-queue-type".into(), AMQPValue::LongString("quorum".into()));
         arguments.insert("x-delivery-limit".into(), AMQPValue::LongInt(DELIVERY_LIMIT));
-        self.checked(self.channel.queue_declare(short(queue)?, QueueDeclareOptions::durable(), arguments).await)?;
+        self.answer(self.channel.queue_declare(short(queue)?, QueueDeclareOptions::durable(), arguments)).await?;
         Ok(())
     }
 
@@ -101,24 +110,28 @@ impl Broker {
         let (exchange, queue) = (short(send_queue)?, short(receive_queue)?);
         let durable = ExchangeDeclareOptions { durable: true, ..Default::default() };
         let declared = self.channel.exchange_declare(exchange.clone(), ExchangeKind::Fanout, durable, <_>::default());
-        self.checked(declared.await)?;
-        self.checked(self.channel.queue_bind(queue, exchange, "".into(), <_>::default(), <_>::default()).await)
+        self.answer(declared).await?;
+        self.answer(self.channel.queue_bind(queue, exchange, "".into(), <_>::default(), <_>::default())).await
     }
 
     pub async fn delete(&self, what: Destination<'_>) -> Result<()> {
-        self.checked(match what {
-            Destination::SendQueue(name) => self.channel.exchange_delete(short(name)?, <_>::default()).await,
-            Destination::Queue(name) => self.channel.queue_delete(short(name)?, <_>::default()).await.map(drop),
-        })
+        match what {
+            Destination::SendQueue(name) => {
+                self.answer(self.channel.exchange_delete(short(name)?, <_>::default())).await
+            }
+            Destination::Queue(name) => {
+                self.answer(self.channel.queue_delete(short(name)?, <_>::default())).await.map(drop)
+            }
+        }
     }
 
     /// How many messages wait to be delivered; `None` if there is no such queue.
     pub async fn depth(&self, queue: &str) -> Result<Option<u32>> {
         // Asking about a missing queue closes the channel.
-        let channel = self.checked(self.connection.create_channel().await)?;
+        let channel = self.answer(self.connection.create_channel()).await?;
         let found = channel.queue_declare(short(queue)?, QueueDeclareOptions::default().passive(), <_>::default());
-        match self.checked(found.await) {
-            Ok(found) => self.checked(channel.close(200, "".into()).await).map(|()| Some(found.message_count())),
+        match self.answer(found).await {
+            Ok(found) => self.answer(channel.close(200, "".into())).await.map(|()| Some(found.message_count())),
             Err(error) if error.kind == Kind::Damaged => Ok(None),
             Err(error) => Err(error),
         }
@@ -136,7 +149,7 @@ impl Broker {
         };
         let mandatory = BasicPublishOptions { mandatory: true, ..Default::default() };
         let properties = BasicProperties::default().with_delivery_mode(PERSISTENT);
-        let confirm = self.checked(self.channel.basic_publish(exchange, key, mandatory, body, properties).await)?;
+        let confirm = self.answer(self.channel.basic_publish(exchange, key, mandatory, body, properties)).await?;
         let broker = self.name.clone();
         Ok(async move {
             match confirm.await.map_err(|error| failure(&broker, error))? {
@@ -153,20 +166,20 @@ impl Broker {
 
     /// The next message, which goes back to its queue unless it is acknowledged.
     pub async fn get(&self, queue: &str) -> Result<Option<(Receipt, Bytes)>> {
-        let got = self.checked(self.channel.basic_get(short(queue)?, BasicGetOptions::default()).await)?;
+        let got = self.answer(self.channel.basic_get(short(queue)?, BasicGetOptions::default())).await?;
         Ok(got.map(|message| (message.delivery.delivery_tag, message.delivery.data.into())))
     }
 
     /// Receives from `queue`, with at most `prefetch` messages unacknowledged.
     pub async fn consume(&self, queue: &str, prefetch: u16) -> Result<Deliveries> {
-        self.checked(self.channel.basic_qos(prefetch, <_>::default()).await)?;
+        self.answer(self.channel.basic_qos(prefetch, <_>::default())).await?;
         let consumer =
             self.channel.basic_consume(short(queue)?, "".into(), BasicConsumeOptions::default(), <_>::default());
-        Ok(Deliveries { broker: self.name.clone(), consumer: self.checked(consumer.await)? })
+        Ok(Deliveries { broker: self.name.clone(), consumer: self.answer(consumer).await? })
     }
 
     pub async fn acknowledge(&self, receipt: Receipt, and_all_earlier: bool) -> Result<()> {
-        self.checked(self.channel.basic_ack(receipt, BasicAckOptions { multiple: and_all_earlier }).await)
+        self.answer(self.channel.basic_ack(receipt, BasicAckOptions { multiple: and_all_earlier })).await
     }
 
     /// Spares the broker's log a warning about a vanished client.

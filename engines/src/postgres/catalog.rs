@@ -77,7 +77,6 @@ pub struct Index {
     pub oid: u32,
     /// On the table itself, and not on one of its partitions.
     pub is_own: bool,
-    pub is_primary: bool,
     pub is_identity: bool,
     pub is_unique: bool,
     pub is_exclusion: bool,
@@ -111,7 +110,7 @@ impl Index {
 }
 
 const INDEXES: &str = "
-    select indexrelid::int8 as oid, indrelid = $1 as is_own, indisprimary as is_primary, indisreplident as is_identity,
+    select indexrelid::int8 as oid, indrelid = $1 as is_own, indisreplident as is_identity,
         indisunique as is_unique, indisexclusion as is_exclusion, not indimmediate as is_deferrable,
         indisvalid as is_valid, coalesce((to_jsonb(i) -> 'indnullsnotdistinct')::bool, false) as nulls_clash,
         array(select json_build_object(

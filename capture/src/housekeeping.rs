@@ -1,0 +1,70 @@
+//! Capture's writes to its own server: heartbeats, watermarks and the states that operators see.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use qrep_common::broker::Broker;
+use qrep_common::definition::Signal;
+use qrep_common::wire::Note;
+use qrep_common::{Kind, Result};
+use qrep_engines::control::{State, SubscriptionState, capture};
+use qrep_engines::session::Session;
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::time::{Instant, MissedTickBehavior};
+
+const PROBATION: Duration = Duration::from_secs(2);
+const BLOCKED: &str = "the broker has a memory or disk alarm and takes no messages. See: rabbitmq-diagnostics alarms";
+
+pub enum Chore {
+    Signal(Signal),
+    State(Note),
+    HeartbeatEvery(Option<u32>),
+}
+
+/// Ends only with an error.
+pub async fn keep_house(
+    db: &dyn Session,
+    broker: &Broker,
+    before: State,
+    mut chores: UnboundedReceiver<Chore>,
+) -> Result<Infallible> {
+    let mut tick = tokio::time::interval(Duration::from_secs(1));
+    tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let (mut interval, mut last_beat) = (None, None::<Instant>);
+    let mut was_blocked = None;
+    // A run that follows a stop may meet the same fault at once, and must not show green meanwhile.
+    let trust_at = Instant::now() + if before == State::Stopped { PROBATION } else { Duration::ZERO };
+    loop {
+        tokio::select! {
+            Some(chore) = chores.recv() => match chore {
+                Chore::Signal(signal) => drop(capture::signal(db, &signal).await?),
+                Chore::State(Note::Loading { subscription }) => {
+                    capture::set_subscription_state(db, &subscription, SubscriptionState::Loading).await?;
+                }
+                Chore::State(Note::Active { subscription }) => {
+                    capture::set_subscription_state(db, &subscription, SubscriptionState::Active).await?;
+                }
+                Chore::State(Note::Marker(_)) => {}
+                Chore::HeartbeatEvery(seconds) => {
+                    interval = seconds.map(|seconds| Duration::from_secs(seconds.into()));
+                    tick.reset_immediately();
+                }
+            },
+            now = tick.tick() => {
+                if Instant::now() >= trust_at && was_blocked != Some(broker.is_blocked()) {
+                    was_blocked = Some(broker.is_blocked());
+                    let (state, cause) = if was_blocked == Some(true) { (State::Waiting, BLOCKED) } else { (State::Active, "") };
+                    capture::set_state(db, state, cause).await?;
+                }
+                match db.tend_published().await {
+                    Err(error) if error.kind == Kind::Contention => {}
+                    other => other?,
+                }
+                if interval.is_some_and(|interval| last_beat.is_none_or(|last| now - last >= interval)) {
+                    last_beat = Some(now);
+                    capture::signal(db, &Signal::Heartbeat).await?;
+                }
+            }
+        }
+    }
+}
