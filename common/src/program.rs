@@ -55,6 +55,11 @@ pub fn main(mut runtime: tokio::runtime::Builder, work: impl Future<Output = Res
     }
 }
 
+pub fn log_to_stderr() {
+    let colour = std::io::stderr().is_terminal();
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).with_ansi(colour).init();
+}
+
 /// Prints a result. A reader that has gone away, such as `head`, is no error.
 pub fn say(text: impl std::fmt::Display) {
     let _ = writeln!(std::io::stdout(), "{text}");
@@ -67,8 +72,7 @@ impl ServiceArgs {
     pub async fn serve(self, service: impl AsyncFnOnce(Server, String) -> Error) -> Result<bool> {
         let listen = |kind| signal(kind).map_err(|error| Kind::Unreachable.because(error));
         let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
-        let colour = std::io::stderr().is_terminal();
-        tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).with_ansi(colour).init();
+        log_to_stderr();
         let server = self.site.load()?.server(&self.server)?.clone();
         server.url.expose()?;
         server.qmanager.url.expose()?;

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+pub use qrep_engines::session::Side;
+
 use super::{Diagnostic, Span};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -39,6 +41,9 @@ pub enum StatementKind {
         side: Side,
         queues: ControlQueues,
     },
+    DropControlTables {
+        side: Side,
+    },
     CreateQueueMap {
         name: Name,
         options: Box<QueueMapOptions>,
@@ -46,13 +51,6 @@ pub enum StatementKind {
     CreateSubscriptions(Vec<Subscription>),
     /// Always the last statement of its script.
     Quit,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Side {
-    Capture,
-    /// `SET SERVER` calls this side `TARGET`.
-    Apply,
 }
 
 /// Only the capture side names any.

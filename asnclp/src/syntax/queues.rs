@@ -1,4 +1,6 @@
-//! The statements that name queues: `CREATE CONTROL TABLES` and `CREATE REPLQMAP`.
+//! The statements that make and delete queues: `CREATE CONTROL TABLES`, `DROP CONTROL TABLES` and `CREATE REPLQMAP`.
+
+use std::ops::RangeInclusive;
 
 use super::clauses::Rule::{Always, Introduction, PlatformOnly, Read, Refused, Unsupported};
 use super::clauses::{Clause, Clauses, Operand, set};
@@ -8,8 +10,10 @@ use super::{ControlQueues, QueueMapOptions, Side, StatementKind};
 const MAX_APPLY_AGENTS: u32 = 128;
 const MAX_MEMORY_LIMIT_MB: u32 = 64 * 1024;
 const MAX_HEARTBEAT_SECONDS: u32 = 24 * 60 * 60;
-/// RabbitMQ cannot be configured to take more.
-const MAX_MESSAGE_KB: u32 = 512 * 1024;
+/// Well below the 16 MB that RabbitMQ 4 takes by default.
+const MESSAGE_KB: RangeInclusive<u32> = 4..=8192;
+
+const SIDES: &[(&str, Side)] = &[("CAPTURE SERVER", Side::Capture), ("APPLY SERVER", Side::Apply)];
 
 const CAPTURE_SERVER: &[Clause<ControlQueues>] = &[
     ("RESTARTQ", Read(|parser, queues| set(&mut queues.restart_queue, parser.queue_name()))),
@@ -55,7 +59,7 @@ const QUEUE_MAP: &[Clause<QueueMapOptions>] = &[
     ("NUM APPLY AGENTS", Read(|parser, map| set(&mut map.apply_agents, parser.number(1..=MAX_APPLY_AGENTS)))),
     ("MEMORY LIMIT", Read(|parser, map| set(&mut map.memory_limit_mb, parser.number(1..=MAX_MEMORY_LIMIT_MB)))),
     ("HEARTBEAT INTERVAL", Read(|parser, map| set(&mut map.heartbeat_seconds, heartbeat_seconds(parser)))),
-    ("MAX MESSAGE SIZE", Read(|parser, map| set(&mut map.max_message_kb, parser.number(1..=MAX_MESSAGE_KB)))),
+    ("MAX MESSAGE SIZE", Read(|parser, map| set(&mut map.max_message_kb, parser.number(MESSAGE_KB)))),
     ("ERROR ACTION", Always("Q", &["S", "I"])),
     ("MAXAGENTS CORRELID", PlatformOnly(Operand::NumberUpTo(u32::MAX))),
     ("( NODE", Refused("a queue map between nodes, (NODE n, NODE n), is not supported yet")),
@@ -64,12 +68,18 @@ const QUEUE_MAP: &[Clause<QueueMapOptions>] = &[
 pub fn create_control_tables(parser: &mut Parser) -> Parsed<StatementKind> {
     parser.expect("FOR")?;
     parser.refuse("CREATE CONTROL TABLES FOR", &["NODE", "MONITOR CONTROL SERVER"])?;
-    let side = parser.one_of(&[("CAPTURE SERVER", Side::Capture), ("APPLY SERVER", Side::Apply)])?;
+    let side = parser.one_of(SIDES)?;
     let clauses = match side {
         Side::Capture => Clauses::new(&[CAPTURE_SERVER, EITHER_SERVER]),
         Side::Apply => Clauses::new(&[APPLY_SERVER, EITHER_SERVER]),
     };
     Ok(StatementKind::CreateControlTables { side, queues: clauses.read_all(parser)? })
+}
+
+pub fn drop_control_tables(parser: &mut Parser) -> Parsed<StatementKind> {
+    parser.expect("ON")?;
+    parser.refuse("DROP CONTROL TABLES ON", &["NODE", "MONITOR CONTROL SERVER"])?;
+    Ok(StatementKind::DropControlTables { side: parser.one_of(SIDES)? })
 }
 
 pub fn create_queue_map(parser: &mut Parser) -> Parsed<StatementKind> {

@@ -270,3 +270,10 @@ fn no_damage_to_a_script_causes_a_panic() {
         assert!(outcome.is_ok(), "seed {seed}");
     }
 }
+
+#[test]
+fn drops_control_tables_on_either_side() {
+    let script = parse("DROP CONTROL TABLES ON CAPTURE SERVER; drop control tables on apply server;").unwrap();
+    let kinds: Vec<_> = script.statements.into_iter().map(|statement| statement.kind).collect();
+    assert_eq!(kinds, [Side::Capture, Side::Apply].map(|side| StatementKind::DropControlTables { side }));
+}
