@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::shape::TableName;
 
 pub const DEFAULT_CONTROL_SCHEMA: &str = "asn";
+pub const DEFAULT_HEARTBEAT_SECONDS: u32 = 5;
 
 /// How to start afresh when the stream has a hole that nothing will fill.
 pub const START_OVER: &str = "To start over, run DROP CONTROL TABLES ON CAPTURE SERVER and DROP CONTROL TABLES ON APPLY \

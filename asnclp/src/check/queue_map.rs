@@ -1,6 +1,6 @@
 //! `CREATE REPLQMAP`.
 
-use qrep_common::definition::{QueueMap, START_OVER};
+use qrep_common::definition::{DEFAULT_HEARTBEAT_SECONDS, QueueMap, START_OVER};
 use qrep_engines::control::capture::{Parameters, SendQueue};
 use qrep_engines::control::progress::{self, Floor};
 use qrep_engines::control::receive::ReceiveQueue;
@@ -14,7 +14,6 @@ use crate::syntax::{Name, QueueMapOptions, Side, Span};
 
 const DEFAULT_AGENTS: u32 = 4;
 const DEFAULT_MEMORY_LIMIT_MB: u32 = 32;
-const DEFAULT_HEARTBEAT_SECONDS: u32 = 5;
 const DEFAULT_MAX_MESSAGE_KB: u32 = 256;
 
 fn define(ends: &Ends, parameters: &Parameters, name: String, options: &QueueMapOptions) -> NewQueueMap {
