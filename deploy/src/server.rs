@@ -109,7 +109,13 @@ impl Server {
     }
 
     fn end_with(&self, signal: Signal) -> Result<(), Error> {
-        self.state().process.take().map_or(Ok(()), |mut process| process.end_with(signal).map(drop))
+        let mut state = self.state();
+        let Some(mut process) = state.process.take() else { return Ok(()) };
+        process.end_with(signal)?;
+        // Behind a wrapper script, the server keeps its port a moment longer, and would pass for the next one.
+        poll(&format!("{} to close its port", self.kind.program), START_PATIENCE, || {
+            Ok((!(self.is_ready)()).then_some(()))
+        })
     }
 
     fn state(&self) -> MutexGuard<'_, State> {

@@ -54,7 +54,6 @@ fn the_broker_raises_alarms_and_comes_back_from_a_crash() -> Result<(), Error> {
     })?;
 
     broker.server.crash()?;
-    assert!(broker.create_vhost().is_err());
     broker.server.start()?;
     broker.create_vhost().map(drop)
 }
