@@ -3,6 +3,7 @@
 //! The demo, the end-to-end tests and the benchmark all run on it. Every call blocks. Everything started here is
 //! killed, and its files removed, when its owner is dropped or the owning process ends in any way.
 
+pub mod demo;
 mod error;
 mod folder;
 mod loopback;
