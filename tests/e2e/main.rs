@@ -1,0 +1,21 @@
+//! The four programs against real servers, driven only through their command lines and SQL.
+
+mod backlogs;
+mod columns;
+mod conflicts;
+mod constraints;
+mod fault_points;
+mod fixture;
+mod huge_transactions;
+mod initial_load;
+mod keys;
+mod large_values;
+mod ledger;
+mod lifecycle;
+mod outages;
+mod partitions;
+mod scripts;
+mod status;
+mod stops;
+mod truncate;
+mod types;

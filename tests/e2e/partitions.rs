@@ -1,0 +1,98 @@
+//! Partitioned tables, subscribed by their root.
+
+use crate::fixture::Fixture;
+
+fn schema(key: &str) -> String {
+    format!(
+        "create table sales (id int, year int, item text {key}) partition by list (year);
+         create table sales_2023 partition of sales for values in (2023);
+         create table sales_2024 partition of sales for values in (2024)"
+    )
+}
+
+const KEY: &str = ", primary key (id, year)";
+const PLACES: &str = "select tableoid::regclass, id, item from sales order by id";
+
+fn sales(schema: &str) -> Fixture {
+    let mut test = Fixture::new(schema);
+    test.at_source("insert into sales values (1, 2023, 'pen'), (2, 2024, 'ink')");
+    test.replicate(&["sales"]);
+    test
+}
+
+fn rows_change_and_move(key: &str) {
+    let mut test = sales(&schema(key));
+    test.at_source(
+        "insert into sales values (3, 2023, 'pad'), (4, 2024, 'nib');
+         update sales set year = 2024 where id = 1;
+         update sales set item = 'blue ink' where id = 2;
+         delete from sales where id = 4",
+    );
+    test.expect(PLACES, &["sales_2024|1|pen", "sales_2024|2|blue ink", "sales_2023|3|pad"]);
+    test.expect_equal(&["sales"]);
+}
+
+#[test]
+fn keyed_rows_change_and_move() {
+    rows_change_and_move(KEY);
+}
+
+#[test]
+fn keyless_rows_change_and_move() {
+    rows_change_and_move("");
+}
+
+#[test]
+fn a_partition_created_later_is_replicated() {
+    let mut test = sales(&schema(KEY));
+    let create = "create table sales_2025 partition of sales for values in (2025)";
+    test.at_target(create);
+    test.at_source(create);
+    test.at_source("insert into sales values (3, 2025, 'pad'); update sales set item = 'big pad' where id = 3");
+    test.expect(PLACES, &["sales_2023|1|pen", "sales_2024|2|ink", "sales_2025|3|big pad"]);
+}
+
+#[test]
+fn a_keyless_partition_created_later_can_be_updated() {
+    let mut test = sales(&schema(""));
+    let create = "create table sales_2025 partition of sales for values in (2025)";
+    test.at_target(create);
+    test.at_source(&format!("{create}; insert into sales values (3, 2025, 'pad')"));
+    // A new partition does not inherit the replica identity. Until qcapture has set it, the source refuses updates.
+    test.settle();
+    test.at_source("update sales set item = 'big pad' where id = 3");
+    test.expect(PLACES, &["sales_2023|1|pen", "sales_2024|2|ink", "sales_2025|3|big pad"]);
+}
+
+#[test]
+fn a_partition_has_its_own_column_order() {
+    let mut test = sales(&format!(
+        "{}; create table sales_2022 (item text, year int not null, id int not null);
+         alter table sales attach partition sales_2022 for values in (2022)",
+        schema(KEY)
+    ));
+    test.at_source("insert into sales values (3, 2022, 'pad'), (4, 2022, 'nib')");
+    test.settle();
+    test.at_source("update sales set item = 'old pad' where id = 3; delete from sales where id = 4");
+    test.expect(PLACES, &["sales_2023|1|pen", "sales_2024|2|ink", "sales_2022|3|old pad"]);
+}
+
+#[test]
+fn truncating_one_partition_leaves_the_others() {
+    let mut test = sales(&schema(KEY));
+    test.at_source("truncate sales_2023; insert into sales values (3, 2023, 'pad')");
+    test.expect(PLACES, &["sales_2024|2|ink", "sales_2023|3|pad"]);
+    test.at_source("truncate sales");
+    test.expect(PLACES, &[]);
+}
+
+#[test]
+fn the_target_need_not_be_partitioned() {
+    let mut test = Fixture::new("");
+    test.at_source(&schema(KEY));
+    test.at_target(&format!("create table sales (id int, year int, item text {KEY})"));
+    test.at_source("insert into sales values (1, 2023, 'pen'), (2, 2024, 'ink')");
+    test.replicate(&["sales"]);
+    test.at_source("update sales set year = 2023 where id = 2; insert into sales values (3, 2024, 'pad')");
+    test.expect("select * from sales order by id", &["1|2023|pen", "2|2023|ink", "3|2024|pad"]);
+}
