@@ -111,7 +111,7 @@ impl<'a> Route<'a> {
 }
 
 impl<'a> View<'a> {
-    /// Fails as `Usage` if the scope names something that does not exist.
+    /// Fails as `Usage` if the scope names something that does not exist, or the site file leads to no server.
     pub fn of(snapshot: &'a Snapshot, scope: &Scope) -> Result<Self> {
         let mut routes = routes(snapshot);
         routes.retain_mut(|route| {
@@ -133,6 +133,10 @@ impl<'a> View<'a> {
             None => Some(Kind::Usage.because(format_args!("server {server} is not in the site file. Add it"))),
         };
         let failures: BTreeMap<_, _> = servers.iter().filter_map(|&server| Some((server, failure(server)?))).collect();
+        let unusable: Vec<_> = failures.values().filter(|error| error.kind == Kind::Usage).collect();
+        if let Some(&first) = unusable.first().filter(|_| unusable.len() == servers.len()) {
+            return Err(first.clone());
+        }
         if !named.is_empty() && routes.is_empty() && failures.is_empty() {
             let within = scope.server.as_ref().map(|server| format!(" at server {server}")).unwrap_or_default();
             let named = named.join(" with ");
