@@ -240,6 +240,7 @@ impl Pipeline<'_> {
         let is_news = state != self.reported.state || state != State::Active && cause != self.reported.cause;
         if is_news && state == State::Stopped {
             tracing::error!("queue {}: {cause}", self.queue.name);
+            self.reported.stopped_at = self.receiver.next_position();
         }
         // A gap is stored again and again, as the answer to any `qrep resume`.
         if is_news || state == State::Stopped {

@@ -57,6 +57,7 @@ impl Connections {
 
     pub async fn close(self) {
         for broker in self.brokers.into_values() {
+            broker.outlast_creation().await;
             broker.close().await;
         }
     }

@@ -101,6 +101,7 @@ async fn create_queue_map(connections: &mut Connections, new: &NewQueueMap) -> R
     let broker = connections.broker(&new.ends.capture).await?;
     broker.create_queue(&map.receive_queue).await?;
     broker.create_send_queue(&map.send_queue, &map.receive_queue).await?;
+    broker.outlast_creation().await;
     if !new.is_begun {
         receive::insert_queue(connections.db(&new.ends.apply), &new.receive, &map.send_queue, &new.admin_queue).await?;
     }

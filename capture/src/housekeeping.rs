@@ -3,10 +3,10 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
+use qrep_common::Result;
 use qrep_common::broker::Broker;
 use qrep_common::definition::Signal;
 use qrep_common::wire::Note;
-use qrep_common::{Kind, Result};
 use qrep_engines::control::{State, SubscriptionState, capture};
 use qrep_engines::session::Session;
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -56,10 +56,7 @@ pub async fn keep_house(
                     let (state, cause) = if was_blocked == Some(true) { (State::Waiting, BLOCKED) } else { (State::Active, "") };
                     capture::set_state(db, state, cause).await?;
                 }
-                match db.tend_published().await {
-                    Err(error) if error.kind == Kind::Contention => {}
-                    other => other?,
-                }
+                db.tend_published().await?;
                 if interval.is_some_and(|interval| last_beat.is_none_or(|last| now - last >= interval)) {
                     last_beat = Some(now);
                     capture::signal(db, &Signal::Heartbeat).await?;

@@ -2,7 +2,8 @@
 //!
 //! A send queue is an exchange bound to its receive queue, so a map can give the two different names.
 
-use std::time::Duration;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::StreamExt;
@@ -20,6 +21,9 @@ use crate::{Error, Kind, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
+/// RabbitMQ 3.10 saves its list of quorum queues up to a second after it changes. A queue that a crash takes off
+/// that list comes back without a leader, and without the messages that it had confirmed.
+const CREATION_IS_DURABLE_AFTER: Duration = Duration::from_millis(1250);
 const PERSISTENT: u8 = 2;
 /// RabbitMQ 4 drops a message after 20 redeliveries by default, and 3.10 reads "no limit" (-1) as "none".
 const DELIVERY_LIMIT: i32 = 2_000_000_000;
@@ -36,6 +40,7 @@ pub struct Broker {
     name: String,
     connection: Connection,
     channel: Channel,
+    created_at: Mutex<Option<Instant>>,
 }
 
 fn is_not_found(error: &lapin::Error) -> bool {
@@ -75,7 +80,7 @@ impl Broker {
             Ok((connection, channel))
         };
         match tokio::time::timeout(CONNECT_TIMEOUT, open).await {
-            Ok(Ok((connection, channel))) => Ok(Self { name, connection, channel }),
+            Ok(Ok((connection, channel))) => Ok(Self { name, connection, channel, created_at: Mutex::default() }),
             Ok(Err(error)) => Err(failure(&name, error)),
             Err(_) => Err(Kind::Unreachable.because(format_args!("broker {name} does not answer"))),
         }
@@ -103,7 +108,16 @@ impl Broker {
         arguments.insert("x-queue-type".into(), AMQPValue::LongString("quorum".into()));
         arguments.insert("x-delivery-limit".into(), AMQPValue::LongInt(DELIVERY_LIMIT));
         self.answer(self.channel.queue_declare(short(queue)?, QueueDeclareOptions::durable(), arguments)).await?;
+        *self.created_at.lock().unwrap_or_else(PoisonError::into_inner) = Some(Instant::now());
         Ok(())
+    }
+
+    /// Returns once the queues that this connection has created would survive a crash of the broker.
+    pub async fn outlast_creation(&self) {
+        let created_at = *self.created_at.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(created_at) = created_at {
+            tokio::time::sleep(CREATION_IS_DURABLE_AFTER.saturating_sub(created_at.elapsed())).await;
+        }
     }
 
     pub async fn create_send_queue(&self, send_queue: &str, receive_queue: &str) -> Result<()> {

@@ -7,6 +7,9 @@ use std::time::Duration;
 
 use tokio::signal::unix::{SignalKind, signal};
 
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
 use crate::definition::DEFAULT_CONTROL_SCHEMA;
 use crate::site::{Server, Site};
 use crate::{Error, Kind, Outcome, Result};
@@ -56,8 +59,10 @@ pub fn main(mut runtime: tokio::runtime::Builder, work: impl Future<Output = Res
 }
 
 pub fn log_to_stderr() {
-    let colour = std::io::stderr().is_terminal();
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).with_ansi(colour).init();
+    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    // The libraries log the same errors that they return.
+    let ours = Targets::new().with_target("qrep", tracing::Level::INFO);
+    tracing_subscriber::registry().with(lines.with_ansi(std::io::stderr().is_terminal())).with(ours).init();
 }
 
 /// Prints a result. A reader that has gone away, such as `head`, is no error.

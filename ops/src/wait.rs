@@ -8,6 +8,7 @@ use qrep_common::definition::Signal;
 use qrep_common::site::Site;
 use qrep_common::{Outcome, Result};
 use qrep_engines::control::{SubscriptionState, capture, progress, receive};
+use qrep_engines::session::Session;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::health::{self, Problem};
@@ -82,7 +83,11 @@ impl Goal {
             let marker = match markers.entry(self.from.clone()) {
                 Entry::Occupied(written) => *written.get(),
                 Entry::Vacant(slot) => {
-                    *slot.insert(observer.ask(&self.from, async |db| capture::signal(db, &Signal::Marker).await).await?)
+                    let mark = async |db: &dyn Session| {
+                        db.tend_published().await?;
+                        capture::signal(db, &Signal::Marker).await
+                    };
+                    *slot.insert(observer.ask(&self.from, mark).await?)
                 }
             };
             let (floor, _) = observer.ask(&self.to, async |db| progress::floor(db, &self.queue).await).await?;

@@ -1,8 +1,8 @@
 //! Getting a table's changes into the log, without ever failing or stalling the application's writes.
 
-use qrep_common::Result;
 use qrep_common::definition::{START_OVER, SourceTable};
 use qrep_common::shape::TableName;
+use qrep_common::{Kind, Result};
 use serde::Deserialize;
 
 use super::catalog::{Attribute, Index, PUBLISHES_GENERATED, Table};
@@ -193,7 +193,9 @@ impl Connection {
         self.run("set lock_timeout = '50ms'").await?;
         let leaves = self.structs::<Leaf>(LEAVES, &[&roots]).await;
         self.run("set lock_timeout = 0").await?;
-        for leaf in leaves?.iter().filter(|leaf| leaf.is_logged && !leaf.is_full && leaf.identity.is_empty()) {
+        let leaves =
+            leaves.or_else(|error| if error.kind == Kind::Contention { Ok(Vec::new()) } else { Err(error) })?;
+        for leaf in leaves.iter().filter(|leaf| leaf.is_logged && !leaf.is_full && leaf.identity.is_empty()) {
             if self.try_ddl(&set_identity_full(leaf, "50ms")).await? {
                 tracing::info!("set REPLICA IDENTITY FULL on new partition {}", leaf.sql_name);
             }
@@ -203,8 +205,9 @@ impl Connection {
 
     /// A table that is dropped and made again, or taken out of the publication, goes quiet without an error.
     pub async fn unpublished_faults(&self) -> Result<Vec<String>> {
-        let published: hashbrown::HashSet<_> = self.published().await?.into_iter().map(u64::from).collect();
+        // In this order, because a table is published before it is subscribed.
         let subscriptions = crate::control::capture::subscriptions(self).await?.into_iter();
+        let published: hashbrown::HashSet<_> = self.published().await?.into_iter().map(u64::from).collect();
         let faults = subscriptions.filter(|found| !published.contains(&found.source.id)).map(|found| {
             let (server, table) = (&self.address.server, found.source.name);
             format!("server {server}: table {table} has been dropped or is no longer published. {START_OVER}")
