@@ -7,7 +7,7 @@
 
 use qrep_common::change::{Change, Op};
 use qrep_common::definition::START_OVER;
-use qrep_common::position::{Commit, MessageId, Position};
+use qrep_common::position::{Commit, Position};
 use qrep_common::row::Row;
 use qrep_common::shape::ShapeId;
 use qrep_common::wire::{Changes, Done};
@@ -16,7 +16,9 @@ use qrep_engines::target::{Edit, Exception, Reason, TargetTable, Writer};
 
 use crate::fold::Fold;
 use crate::receiver::Job;
+use crate::rehearsal::{Cue, Rehearsal};
 use crate::resolve::{Care, Resolver, all_columns};
+use crate::spill_reader::SpillReader;
 use crate::transaction::{Body, Spilled, Tables, Transaction};
 
 const DEADLOCK_RETRIES: usize = 5;
@@ -41,6 +43,8 @@ struct Agent<'a> {
     writer: &'a mut dyn Writer,
     tables: &'a Tables,
     suspect: Option<Suspect>,
+    /// Carried on by the first attempt.
+    rehearsed: Option<SpillReader>,
 }
 
 fn is_surprise(error: &Error) -> bool {
@@ -51,8 +55,33 @@ fn has_deferred(table: &TargetTable) -> bool {
     table.uniques.iter().any(|unique| unique.deferred)
 }
 
-pub async fn apply_job(writer: &mut dyn Writer, job: &Job) -> Result<(), Failure> {
-    let mut agent = Agent { writer, tables: &job.tables, suspect: None };
+/// Writes the parts that the cue allows, in a target transaction that stays open. After an error, roll it back.
+pub async fn rehearse(writer: &mut dyn Writer, so_far: Option<Rehearsal>, cue: &Cue) -> Result<Rehearsal> {
+    let Rehearsal(mut reader) = so_far.unwrap_or_else(|| {
+        writer.begin(&Done(Vec::new()));
+        Rehearsal(SpillReader::new(cue.stream))
+    });
+    let mut agent = Agent { writer, tables: &cue.tables, suspect: None, rehearsed: None };
+    // A load's chunks and a trigger's effects are not ordered by the source's locks, and a conflict needs the commit.
+    let is_plain = |table: &TargetTable| {
+        table.folds && !table.shape.loading && (table.key_is_enforced || table.shape.layout.key.is_empty())
+    };
+    while let Some(changes) = reader.next(agent.writer, Some(cue.up_to)).await? {
+        if !changes.iter().all(|change| cue.tables.get(change.shape).is_ok_and(is_plain)) {
+            return Err(Kind::Mismatch.because("this transaction can be written only once it has committed"));
+        }
+        agent.write(changes, Commit::default(), Care::Optimistic).await?;
+    }
+    Ok(Rehearsal(reader))
+}
+
+/// `rehearsal` is what this writer has already written of the job's first transaction.
+pub async fn apply_job(writer: &mut dyn Writer, job: &Job, rehearsal: Option<Rehearsal>) -> Result<(), Failure> {
+    let mut rehearsed = rehearsal.map(|Rehearsal(reader)| reader);
+    if rehearsed.take_if(|reader| job.continues() != Some(reader.stream)).is_some() {
+        writer.rollback().await.map_err(|error| Failure { error, position: Position::default() })?;
+    }
+    let mut agent = Agent { writer, tables: &job.tables, suspect: None, rehearsed };
     let in_memory = |transaction: &Transaction| matches!(transaction.body, Body::Changes(_));
     let mut to_do: Vec<&[Transaction]> = job.transactions.chunk_by(|a, b| in_memory(a) && in_memory(b)).rev().collect();
     while let Some(group) = to_do.pop() {
@@ -91,7 +120,10 @@ impl Agent<'_> {
         let done = Done(group.iter().map(|transaction| transaction.commit.position).collect());
         let mut deadlocks = 0;
         loop {
-            self.writer.begin(&done);
+            match self.rehearsed {
+                Some(_) => self.writer.amend(&done).await?,
+                None => self.writer.begin(&done),
+            }
             self.suspect = None;
             let mut result = match group {
                 [Transaction { body: Body::Spilled(spilled), commit, .. }] => {
@@ -165,23 +197,14 @@ impl Agent<'_> {
     /// Reads the parts a few at a time. With care, only a batch that surprises is replayed row by row.
     async fn write_spilled(&mut self, spilled: &Spilled, commit: Commit, care: Care) -> Result<()> {
         for stream in &spilled.streams {
-            let (mut after, mut read, mut buffer) = (MessageId { run: spilled.run, number: 0 }, 0, Vec::new());
-            while read < stream.bytes {
-                let parts = self.writer.parts(stream.id, after).await?;
+            let mut reader = self.rehearsed.take().unwrap_or_else(|| SpillReader::new((spilled.run, stream.id)));
+            while reader.bytes < stream.bytes {
                 let lost = || Kind::Damaged.because(format_args!("ibmqrep_spill has lost part of it. {START_OVER}"));
-                after = parts.last().ok_or_else(lost)?.head.id;
-                for part in parts {
-                    read += part.payload_len() as u64;
-                    buffer.extend_from_slice(&part.payload()?);
-                }
-                let mut rest = Changes(&buffer);
-                let changes =
-                    rest.by_ref().filter(|change| spilled.undone.binary_search(&change.scope).is_err()).collect();
+                let mut changes = reader.next(self.writer, None).await?.ok_or_else(lost)?;
+                changes.retain(|change| spilled.undone.binary_search(&change.scope).is_err());
                 self.write_batch(changes, commit, care).await?;
-                let used = buffer.len() - rest.0.len();
-                buffer.drain(..used);
             }
-            Changes(&buffer).expect_end()?;
+            reader.expect_end()?;
         }
         for &shape in &spilled.shapes {
             let table = self.tables.get(shape)?;

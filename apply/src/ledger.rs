@@ -113,6 +113,16 @@ impl Ledger {
         Some(streams.into_iter().flat_map(|stream| &stream.cached).collect())
     }
 
+    /// The streams that have no end yet and are too large for memory.
+    pub fn huge_streams(&self) -> impl Iterator<Item = StreamId> {
+        self.streams.iter().filter(|(_, stream)| stream.overflowed && stream.end.is_none()).map(|(id, _)| *id)
+    }
+
+    /// Whether the floor has yet to pass the stream's end.
+    pub fn has_stream(&self, id: StreamId) -> bool {
+        self.streams.contains_key(&id)
+    }
+
     pub fn applied(&mut self, ticket: Ticket) {
         self.entries[(ticket - self.first) as usize].unapplied -= 1;
     }

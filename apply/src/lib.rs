@@ -11,9 +11,11 @@ mod inbox;
 mod ledger;
 mod pipeline;
 mod receiver;
+mod rehearsal;
 mod resolve;
 mod scheduler;
 mod service;
+mod spill_reader;
 mod transaction;
 
 use std::process::ExitCode;
@@ -21,8 +23,9 @@ use std::process::ExitCode;
 use clap::Parser;
 use qrep_common::program::{self, ServiceArgs};
 
-pub use agent::{Failure, apply_job};
+pub use agent::{Failure, apply_job, rehearse};
 pub use receiver::{Job, Limits, Need, Receiver};
+pub use rehearsal::{Cue, Rehearsal, Stream};
 
 /// Applies a server's receive queues to its tables
 #[derive(Parser)]

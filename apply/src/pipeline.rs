@@ -27,6 +27,7 @@ use tokio::time::{Instant, MissedTickBehavior};
 use crate::agent::{Failure, apply_job};
 use crate::consumer::{Consumer, Intake, Request};
 use crate::receiver::{Job, Limits, Need, Receiver};
+use crate::rehearsal::{self, Direction, Stream};
 
 const CHECKPOINT_EVERY: Duration = Duration::from_millis(100);
 const REVIEW_EVERY: Duration = Duration::from_millis(500);
@@ -39,7 +40,14 @@ static TRANSACTIONS: LazyLock<IntCounterVec> =
 static GROUPS: LazyLock<IntCounterVec> =
     LazyLock::new(|| program::counter("qrep_apply_groups_total", "Groups of transactions that agents applied"));
 
-type Finished = Result<(Job, Box<dyn Writer>), Failure>;
+/// A rehearsal that gave up has no job.
+type Finished = Result<(Option<Job>, Box<dyn Writer>), Failure>;
+
+struct Rehearsing {
+    stream: Stream,
+    cued_to: MessageId,
+    directions: mpsc::UnboundedSender<Direction>,
+}
 
 struct Hole {
     after: MessageId,
@@ -59,6 +67,9 @@ struct Pipeline<'a> {
     /// The broker's connection, or why there is none.
     connection: Result<u64, String>,
     hole: Option<Hole>,
+    rehearsing: Option<Rehearsing>,
+    /// Each stream is rehearsed at most once.
+    first_unrehearsed: Stream,
     reported: QueueState,
 }
 
@@ -104,6 +115,8 @@ pub async fn run(
         requests,
         connection: Ok(0),
         hole: None,
+        rehearsing: None,
+        first_unrehearsed: Stream::default(),
         reported,
     };
     let mut failed_at = None;
@@ -135,9 +148,11 @@ impl Pipeline<'_> {
                         *failed_at = Some(position);
                         error
                     })?;
-                    TRANSACTIONS.with_label_values(&[&self.queue.map]).inc_by(job.transaction_count() as u64);
-                    GROUPS.with_label_values(&[&self.queue.map]).inc();
-                    self.receiver.finish(job);
+                    if let Some(job) = job {
+                        TRANSACTIONS.with_label_values(&[&self.queue.map]).inc_by(job.transaction_count() as u64);
+                        GROUPS.with_label_values(&[&self.queue.map]).inc();
+                        self.receiver.finish(job);
+                    }
                     self.idle_writers.push(writer);
                 }
                 _ = review.tick() => self.review().await?,
@@ -173,24 +188,63 @@ impl Pipeline<'_> {
             self.finish_checkpoint().await?;
             match need {
                 Need::Table(id, shape) => self.receiver.learn(id, self.db.describe_target(shape).await?),
+                Need::TableIfPossible(id, shape) => match self.db.describe_target(shape).await {
+                    Ok(table) => self.receiver.learn(id, table),
+                    Err(error) if error.outcome() == Outcome::Retry => return Err(error),
+                    Err(_) => self.receiver.forgo(id),
+                },
                 Need::Parked(after) => {
                     self.receiver.found_parked(progress::next_parked(self.db, &self.queue.name, after).await?)
                 }
             }
         }
         while let Some(job) = self.receiver.next_job() {
-            let (idle, engine) = (self.idle_writers.pop(), self.engine.clone());
-            let (queue, owner) = (self.queue.name.clone(), self.db.id());
-            self.agents.spawn(async move {
-                let position = job.transactions[0].commit.position;
-                let mut writer = match idle {
-                    Some(writer) => writer,
-                    None => engine.writer(&queue, owner).await.map_err(|error| Failure { error, position })?,
-                };
-                apply_job(&mut *writer, &job).await.map(|()| (job, writer))
-            });
+            let unsent = match self.rehearsing.take_if(|rehearsing| job.ends(rehearsing.stream)) {
+                Some(rehearsing) => rehearsing.directions.send(Direction::Finish(job)).err().map(|refused| refused.0),
+                None => Some(Direction::Finish(job)),
+            };
+            if let Some(Direction::Finish(job)) = unsent {
+                let writer = self.writer();
+                self.agents.spawn(async move {
+                    let mut writer = writer.await?;
+                    apply_job(&mut *writer, &job, None).await.map(|()| (Some(job), writer))
+                });
+            }
         }
+        self.rehearse();
         Ok(())
+    }
+
+    fn writer(&mut self) -> impl Future<Output = Result<Box<dyn Writer>, Failure>> + use<> {
+        let (idle, engine, position) = (self.idle_writers.pop(), self.engine.clone(), self.reported.stopped_at);
+        let (queue, owner) = (self.queue.name.clone(), self.db.id());
+        async move {
+            match idle {
+                Some(writer) => Ok(writer),
+                None => engine.writer(&queue, owner).await.map_err(|error| Failure { error, position }),
+            }
+        }
+    }
+
+    fn rehearse(&mut self) {
+        self.rehearsing.take_if(|current| current.directions.is_closed() || !self.receiver.awaits(current.stream));
+        let first = self.rehearsing.as_ref().map_or(self.first_unrehearsed, |current| current.stream);
+        let Some(cue) = self.receiver.cue(first) else { return };
+        if self.rehearsing.is_none() {
+            let ((directions, received), writer) = (mpsc::unbounded_channel(), self.writer());
+            self.agents.spawn(async move {
+                let mut writer = writer.await?;
+                rehearsal::perform(&mut *writer, received).await.map(|job| (job, writer))
+            });
+            self.first_unrehearsed = (cue.stream.0, cue.stream.1 + 1);
+            self.rehearsing = Some(Rehearsing { stream: cue.stream, cued_to: MessageId::default(), directions });
+        }
+        if let Some(current) =
+            self.rehearsing.as_mut().filter(|current| current.stream == cue.stream && current.cued_to < cue.up_to)
+        {
+            current.cued_to = cue.up_to;
+            let _ = current.directions.send(Direction::Continue(cue));
+        }
     }
 
     fn start_checkpoint(&mut self) {

@@ -16,7 +16,7 @@ use qrep_common::change::Scope;
 use qrep_common::definition::{Origin, START_OVER};
 use qrep_common::position::{Commit, MessageId, Position};
 use qrep_common::shape::{Shape, ShapeId};
-use qrep_common::wire::{self, Changes, Content, Message, Transactions};
+use qrep_common::wire::{self, Changes, Content, Message, StreamId, Transactions};
 use qrep_common::{Kind, Result};
 use qrep_engines::control::progress::{Checkpoint, Stored};
 use qrep_engines::target::TargetTable;
@@ -24,6 +24,7 @@ use qrep_engines::target::TargetTable;
 use crate::footprint::Footprint;
 use crate::inbox::{Acknowledgements, Inbox};
 use crate::ledger::{Entry, Ledger, Role};
+use crate::rehearsal::{Cue, Stream};
 use crate::scheduler::{GroupId, Scheduler};
 use crate::transaction::{Body, Spilled, Tables, Transaction};
 
@@ -44,6 +45,8 @@ pub struct Limits {
 pub enum Need {
     /// Answer with `learn`.
     Table(ShapeId, Shape),
+    /// The same for a transaction that may yet roll back, so a failure is no error: answer it with `forgo`.
+    TableIfPossible(ShapeId, Shape),
     /// The first parked message that may come after this one. Answer with `found_parked`.
     Parked(MessageId),
 }
@@ -55,6 +58,21 @@ pub struct Job {
 }
 
 impl Job {
+    /// The stream that its first transaction starts with, if a rehearsal of that stream was right to write all of it.
+    pub fn continues(&self) -> Option<Stream> {
+        match &self.transactions.first()?.body {
+            Body::Spilled(spilled) if spilled.undone.is_empty() => Some((spilled.run, spilled.streams.first()?.id)),
+            Body::Spilled(_) | Body::Changes(_) => None,
+        }
+    }
+
+    /// Whether it needs the rows that a rehearsal of `stream` has locked.
+    pub fn ends(&self, (run, id): Stream) -> bool {
+        self.transactions.iter().any(|transaction| {
+        matches!(&transaction.body, Body::Spilled(spilled) if spilled.run == run && spilled.streams.iter().any(|end| end.id == id))
+    })
+    }
+
     pub fn transaction_count(&self) -> usize {
         self.transactions.len()
     }
@@ -77,6 +95,9 @@ pub struct Receiver {
     stored_floor: MessageId,
     /// Nothing more is taken from the inbox until the stored floor is here.
     gate: MessageId,
+    forgone: HashSet<ShapeId>,
+    /// The last part that a checkpoint has stored of each stream.
+    spilled_to: HashMap<StreamId, MessageId>,
 }
 
 impl Receiver {
@@ -98,6 +119,8 @@ impl Receiver {
             done: stored.done.into_iter().collect(),
             stored_floor: stored.floor.message,
             gate: stored.floor.message,
+            forgone: HashSet::new(),
+            spilled_to: HashMap::new(),
         }
     }
 
@@ -116,6 +139,23 @@ impl Receiver {
 
     pub fn learn(&mut self, shape: ShapeId, table: TargetTable) {
         Arc::make_mut(&mut self.tables).0.insert(shape, Arc::new(table));
+    }
+
+    pub fn forgo(&mut self, shape: ShapeId) {
+        self.forgone.insert(shape);
+    }
+
+    /// For the oldest huge open transaction, from stream `first` on.
+    pub fn cue(&self, first: Stream) -> Option<Cue> {
+        let spilled =
+            self.ledger.huge_streams().filter_map(|id| self.spilled_to.get(&id).map(|&up_to| ((up_to.run, id), up_to)));
+        let (stream, up_to) = spilled.filter(|(stream, _)| *stream >= first).min()?;
+        Some(Cue { stream, up_to, tables: self.tables.clone() })
+    }
+
+    /// Whether the stream's transaction may still have to be applied.
+    pub fn awaits(&self, (run, id): Stream) -> bool {
+        self.spilled_to.get(&id).is_some_and(|last| last.run == run)
     }
 
     pub fn found_parked(&mut self, message: Option<Message>) {
@@ -145,8 +185,11 @@ impl Receiver {
             let Some(Message { head, .. }) = self.inbox.peek() else {
                 return Ok(self.inbox.should_search_parked().then(|| Need::Parked(self.inbox.last())));
             };
-            if let Some(unknown) = head.shapes.iter().find(|shape| !self.tables.0.contains_key(&shape.id)) {
-                return Ok(Some(Need::Table(unknown.id, unknown.decode()?)));
+            let is_part = matches!(head.content, Content::Part(_));
+            let is_settled = |id| self.tables.0.contains_key(id) || is_part && self.forgone.contains(id);
+            if let Some(unknown) = head.shapes.iter().find(|shape| !is_settled(&shape.id)) {
+                let need = if is_part { Need::TableIfPossible } else { Need::Table };
+                return Ok(Some(need(unknown.id, unknown.decode()?)));
             }
             // An agent will read this transaction from the spill table, so all its parts must be there.
             if let Content::Commit { streams, .. } = &head.content
@@ -269,6 +312,8 @@ impl Receiver {
 
     pub fn checkpointed(&mut self, checkpoint: &Checkpoint) -> Acknowledgements {
         self.stored_floor = checkpoint.floor.message;
+        self.spilled_to.extend(checkpoint.parts.iter().map(|(stream, part)| (*stream, part.head.id)));
+        self.spilled_to.retain(|&stream, _| self.ledger.has_stream(stream));
         let parked: BTreeSet<MessageId> = checkpoint.parked.iter().map(|message| message.head.id).collect();
         self.inbox.release(self.stored_floor, &parked)
     }

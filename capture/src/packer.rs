@@ -17,6 +17,8 @@ use qrep_common::wire::{self, Content, EncodedShape, Head, Message, Note, QueueR
 pub struct Lane {
     unsent: Vec<u8>,
     shapes: HashMap<ShapeId, EncodedShape>,
+    /// Those that no part has carried yet.
+    new_shapes: Vec<EncodedShape>,
     stream: Option<StreamEnd>,
 }
 
@@ -28,6 +30,7 @@ impl Lane {
     fn clear(&mut self) {
         self.unsent.clear();
         self.shapes.clear();
+        self.new_shapes.clear();
         self.stream = None;
     }
 }
@@ -97,7 +100,10 @@ impl Packer {
     }
 
     pub fn push(&mut self, lane: &mut Lane, shape: &EncodedShape, change: &Change<'_>) {
-        lane.shapes.entry(shape.id).or_insert_with(|| shape.clone());
+        lane.shapes.entry(shape.id).or_insert_with(|| {
+            lane.new_shapes.push(shape.clone());
+            shape.clone()
+        });
         wire::put_change(&mut lane.unsent, change);
         if lane.unsent.len() > self.limit() {
             self.send_parts(lane, lane.unsent.len() / self.limit() * self.limit());
@@ -111,7 +117,7 @@ impl Packer {
             StreamEnd { id: self.streams, bytes: 0 }
         });
         for part in lane.unsent[..bytes].chunks(self.limit()) {
-            self.seal(Content::Part(stream.id), Vec::new(), part);
+            self.seal(Content::Part(stream.id), take(&mut lane.new_shapes), part);
         }
         stream.bytes += bytes as u64;
         lane.unsent.drain(..bytes);

@@ -95,6 +95,8 @@ pub struct Exception {
 pub trait Writer: Send {
     /// Starts a transaction whose first write is its done record.
     fn begin(&mut self, done: &Done);
+    /// Fills in the done record of a transaction that began with an empty one.
+    async fn amend(&mut self, done: &Done) -> Result<()>;
     /// Runs the steps in order, and returns for each the edits that found no row.
     async fn write(&mut self, steps: &[Step<'_>]) -> Result<Vec<Vec<usize>>>;
     /// Removes the rows that would make an insert or update fail on its key or a unique value.

@@ -82,5 +82,6 @@ fn a_memory_alarm_is_shown_and_loses_nothing() {
     test.expect_unhealthy_soon(&["alarm"]);
     drop(alarm);
     ledger::expect_each_once(&mut test, writer.stop().or_fail());
+    wait_until(&test.source, "state = 'A' from asn.ibmqrep_capparms");
     test.expect_qrep(&["status"], 0, &[]);
 }

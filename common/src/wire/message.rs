@@ -31,7 +31,8 @@ pub struct Head {
 pub enum Content {
     /// The payload is whole transactions; a heartbeat has none.
     Transactions,
-    /// The payload is the next bytes of a large transaction's changes, cut anywhere.
+    /// The payload is the next bytes of a large transaction's changes, cut anywhere. Its shapes are those that
+    /// are new to the stream.
     Part(StreamId),
     /// The transaction at `through` is these streams, one after the other, less the changes in undone scopes.
     Commit {

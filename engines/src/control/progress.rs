@@ -75,6 +75,11 @@ pub(crate) fn done_values(queue: &str, done: &Done) -> [Value; 3] {
     [queue.into(), done.highest().0.into(), done.seal().into()]
 }
 
+pub(crate) async fn amend_done(db: &dyn Sql, queue: &str, done: &Done) -> Result<()> {
+    let sql = "update {asn}.ibmqrep_donemsg set highest = $2, positions = $3 where recvq = $1 and highest = 0";
+    run(db, sql, &done_values(queue, done)).await
+}
+
 /// Stream 0 holds the parked messages.
 async fn spill(db: &dyn Sql, queue: &str, stream: StreamId, message: &Message) -> Result<()> {
     let sql = "insert into {asn}.ibmqrep_spill (recvq, stream, run, number, follows_run, follows_number, message)

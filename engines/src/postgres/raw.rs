@@ -15,14 +15,15 @@ use tokio_postgres::config::Host;
 
 use super::connection::{Address, CONNECT_TIMEOUT, PINNED_SETTINGS};
 
-const READ_BYTES: usize = 1 << 20;
+const READ_BYTES: usize = 256 << 10;
+const LOCAL_WINDOW_BYTES: usize = 32 << 10;
 
 pub struct RawConnection {
     address: Arc<Address>,
     socket: Socket,
     scratch: Box<[u8]>,
     received: BytesMut,
-    last_read_bytes: usize,
+
     /// As the other end announced it at login.
     announced_pid: i32,
 }
@@ -56,7 +57,7 @@ impl RawConnection {
             address: address.clone(),
             scratch: vec![0; READ_BYTES].into(),
             received: BytesMut::new(),
-            last_read_bytes: 0,
+
             announced_pid: 0,
         };
         this.set_patience(CONNECT_TIMEOUT)?;
@@ -146,6 +147,16 @@ impl RawConnection {
         }
     }
 
+    /// Between two processes of one host, a sender pays for delivering each packet too, and the walsender sends one for
+    /// each row. Once our window is full, its rows pile up in its own buffer instead, and arrive as a few large packets.
+    pub fn narrow_window_if_local(&self) -> Result<()> {
+        let host = |address: std::io::Result<socket2::SockAddr>| Some(address.ok()?.as_socket()?.ip());
+        if host(self.socket.peer_addr()).is_some_and(|peer| Some(peer) == host(self.socket.local_addr())) {
+            self.socket.set_recv_buffer_size(LOCAL_WINDOW_BYTES).map_err(|error| self.address.unreachable(error))?;
+        }
+        Ok(())
+    }
+
     pub fn set_patience(&self, patience: Duration) -> Result<()> {
         self.socket.set_read_timeout(Some(patience)).map_err(|error| self.address.unreachable(error))
     }
@@ -161,7 +172,7 @@ impl RawConnection {
             Ok(0) => Err(self.address.unreachable("connection closed")),
             Ok(count) => {
                 self.received.extend_from_slice(&self.scratch[..count]);
-                self.last_read_bytes = count;
+
                 Ok(count)
             }
             Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => Ok(0),
@@ -169,8 +180,11 @@ impl RawConnection {
         }
     }
 
-    pub fn last_read_bytes(&self) -> usize {
-        self.last_read_bytes
+    pub fn fill_without_waiting(&mut self) -> Result<usize> {
+        self.socket.set_nonblocking(true).map_err(|error| self.address.unreachable(error))?;
+        let count = self.fill()?;
+        self.socket.set_nonblocking(false).map_err(|error| self.address.unreachable(error))?;
+        Ok(count)
     }
 
     /// The tag and body of the next message, if all of it has been read.

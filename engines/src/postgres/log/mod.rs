@@ -27,9 +27,11 @@ use pgoutput::Frame;
 const BATCHES_IN_FLIGHT: usize = 8;
 const IDLE_WAKE: Duration = Duration::from_millis(100);
 const REPORT_EVERY: Duration = Duration::from_secs(1);
-const BACKLOG_PAUSE: Duration = Duration::from_millis(2);
-/// A read this large means that the walsender is ahead of us, so we do not pause.
-const FULL_READ_BYTES: usize = 512 << 10;
+const BACKLOG_PAUSE: Duration = Duration::from_millis(8);
+const BLOCKED_PAUSE: Duration = Duration::from_millis(2);
+/// A shorter read means that we have caught up with what the walsender has sent.
+const LONG_READ_BYTES: usize = 8 << 10;
+const BATCH_BYTES: usize = 512 << 10;
 
 pub async fn open(db: Connection, from: Position, format: Format) -> Result<Log> {
     let publication = quoting::identifier(&db.publication_name()).replace('\'', "''");
@@ -44,6 +46,7 @@ pub async fn open(db: Connection, from: Position, format: Format) -> Result<Log>
         let mut stream = RawConnection::open(&address, true)?;
         stream.query(&command)?;
         stream.set_patience(IDLE_WAKE)?;
+        stream.narrow_window_if_local()?;
         Ok(stream)
     })
     .await;
@@ -82,6 +85,7 @@ struct Reader {
 
 impl Reader {
     fn run(&mut self) -> Result<()> {
+        let mut drained_at = None::<Instant>;
         while !self.sender.is_closed() {
             let mut events = Vec::new();
             let mut decoded = Ok(());
@@ -95,14 +99,26 @@ impl Reader {
             self.hand_over(events)?;
             decoded?;
             self.report_if_due()?;
-            if self.decoder.is_behind() && self.stream.last_read_bytes() < FULL_READ_BYTES {
-                std::thread::sleep(BACKLOG_PAUSE);
+            if let Some(drained_at) = drained_at.filter(|_| self.decoder.is_behind()) {
+                std::thread::sleep(BACKLOG_PAUSE.saturating_sub(drained_at.elapsed()));
             }
-            if self.stream.fill()? == 0 {
-                self.decoder.caught_up();
-            }
+            drained_at = self.read()?.then(Instant::now);
         }
         Ok(())
+    }
+
+    /// Reads a batch, and returns whether that was all there is for now.
+    fn read(&mut self) -> Result<bool> {
+        let mut count = self.stream.fill()?;
+        if count == 0 {
+            self.decoder.caught_up();
+        }
+        let mut total = count;
+        while count >= LONG_READ_BYTES && total < BATCH_BYTES {
+            count = self.stream.fill_without_waiting()?;
+            total += count;
+        }
+        Ok(total < BATCH_BYTES)
     }
 
     fn handle(&mut self, tag: u8, body: Bytes, events: &mut Vec<Event>) -> Result<()> {
@@ -131,7 +147,7 @@ impl Reader {
         let mut batch = Ok(events);
         while let Err(TrySendError::Full(unsent)) = self.sender.try_send(batch) {
             batch = unsent;
-            std::thread::sleep(BACKLOG_PAUSE);
+            std::thread::sleep(BLOCKED_PAUSE);
             self.report_if_due()?;
         }
         Ok(())

@@ -160,6 +160,11 @@ impl Writer for Agent {
         self.sequences.forget_written();
     }
 
+    async fn amend(&mut self, done: &Done) -> Result<()> {
+        self.open().await?;
+        progress::amend_done(&self.db, &self.queue, done).await
+    }
+
     async fn write(&mut self, steps: &[Step<'_>]) -> Result<Vec<Vec<usize>>> {
         let tables: Vec<&Detail> = steps.iter().map(|step| step.table.postgres()).collect::<Result<_>>()?;
         let copies = |step: &Step<'_>, table: &Detail| {
