@@ -109,8 +109,9 @@ async fn create_queue_map(connections: &mut Connections, new: &NewQueueMap) -> R
 }
 
 async fn subscribe(connections: &Connections, new: &NewSubscription) -> Result<()> {
-    let source = connections.db(&new.ends.capture);
-    receive::put_target(connections.db(&new.ends.apply), &new.receive_queue, &new.definition).await?;
+    let (source, target) = (connections.db(&new.ends.capture), connections.db(&new.ends.apply));
+    target.advance_sequences(&new.definition.target).await?;
+    receive::put_target(target, &new.receive_queue, &new.definition).await?;
     source.publish(&new.definition.source).await?;
     capture::start_subscription(source, &new.definition, new.description.as_deref()).await
 }

@@ -188,6 +188,8 @@ pub trait Session: Sql {
     /// Prepares partitions made since `publish`. Never waits for a lock.
     async fn tend_published(&self) -> Result<()>;
 
+    /// Moves a target table's sequences past the rows that it holds.
+    async fn advance_sequences(&self, table: &TableName) -> Result<()>;
     /// Fails, with the remedy, unless the shape's rows can be written to its target.
     async fn describe_target(&self, shape: Shape) -> Result<TargetTable>;
 }

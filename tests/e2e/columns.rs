@@ -1,6 +1,8 @@
 //! Columns that the server fills, names that need quoting, and targets laid out differently.
 
-use crate::fixture::Fixture;
+use qrep_deploy::LoadPhase;
+
+use crate::fixture::{Fixture, OrFail};
 
 #[test]
 fn identity_values_come_from_the_source() {
@@ -99,4 +101,31 @@ fn only_the_targets_replica_triggers_fire() {
     test.replicate(&["visits"]);
     test.at_source("insert into visits values (1)");
     test.expect("table fired", &["always"]);
+}
+
+#[test]
+fn sequences_pass_rows_that_were_there_before_and_run_either_way() {
+    let mut test = Fixture::new(
+        "create sequence down increment -1; create sequence wide;
+         create table bills (id serial primary key, back int default nextval('down'), big numeric default nextval('wide'));
+         insert into bills values (700, -5, 20000)",
+    );
+    test.subscribe(&["bills"], LoadPhase::None).or_fail();
+    test.start_and_settle();
+    test.expect_now("select nextval('bills_id_seq'), nextval('down'), nextval('wide')", &["701|-6|20001"]);
+    test.at_source("insert into bills values (900, -50, 1230000)");
+    test.expect("select nextval('bills_id_seq'), nextval('down'), nextval('wide')", &["901|-51|1230001"]);
+}
+
+#[test]
+fn sets_of_rows_with_array_columns_are_written() {
+    let schema = "create table tagged (id int primary key, tags text[]); create table loose (n int, tags int[], m int)";
+    let mut test = Fixture::replicating(schema, &["tagged", "loose"]);
+    test.at_source("insert into tagged select n, array['a', n::text] from generate_series(1, 187) n");
+    test.at_source("insert into loose select n % 50, array[n % 50], null from generate_series(1, 500) n");
+    test.settle();
+    test.at_source("update tagged set tags = tags || 'b'::text where id > 2; delete from tagged where id % 3 = 0");
+    test.at_source("delete from loose where ctid in (select ctid from loose limit 170); update loose set m = n");
+    test.expect("select (select count(*) from tagged where 'b' = any(tags)), count(m) from loose", &["123|330"]);
+    test.expect_equal(&["tagged", "loose"]);
 }

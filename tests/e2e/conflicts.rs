@@ -71,3 +71,34 @@ fn a_clash_on_a_deferrable_key_removes_the_targets_row() {
     test.expect("table desks", &["1|100"]);
     test.expect_now("select target_row ->> 'id' from asn.ibmqrep_exceptions", &["5"]);
 }
+
+#[test]
+fn a_clash_on_an_expression_removes_the_targets_row() {
+    let schema = "create table u (id int primary key, mail text, gone bool);
+                  create unique index on u (lower(mail)) where not gone";
+    let mut test = Fixture::replicating(schema, &["u"]);
+    test.at_target("insert into u values (5, 'Ann', false), (6, 'ann', true)");
+    test.at_source("insert into u values (1, 'bob', false); update u set mail = 'ANN'");
+    test.expect("select id from u order by id", &["1", "6"]);
+    test.expect_now("select target_row ->> 'mail' from asn.ibmqrep_exceptions", &["Ann"]);
+}
+
+#[test]
+fn each_conflict_in_a_backlog_is_recorded_once() {
+    let mut test = Fixture::replicating("create table stock (id int primary key, k int)", &["stock"]);
+    test.at_target("insert into stock values (7, -1), (1500, -1)");
+    test.as_long_backlog(2000, "insert into stock values (n, 0); update stock set k = 1 where id = n");
+    test.expect("select count(*), sum(k) from stock", &["2000|2000"]);
+    test.expect_now("select target_row ->> 'id' from asn.ibmqrep_exceptions order by 1", &["1500", "7"]);
+}
+
+#[test]
+fn a_target_whose_key_is_not_unique_still_gets_one_row() {
+    let mut test = Fixture::new("");
+    test.at_source("create table stock (id int primary key, n int); insert into stock values (1, 1)");
+    test.at_target("create table stock (id int, n int); create index on stock (id)");
+    test.replicate(&["stock"]);
+    test.at_target("insert into stock values (2, -1)");
+    test.at_source("insert into stock values (2, 2)");
+    test.expect("select * from stock order by id", &["1|1", "2|2"]);
+}

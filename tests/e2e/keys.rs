@@ -113,3 +113,15 @@ fn keyless_rows_that_only_compare_equal_are_told_apart() {
     test.at_source("delete from doses where period::text = '24:00:00'");
     test.expect("select * from doses order by scale(amount)", &["1.0|1 day", "1.00|1 day"]);
 }
+
+/// Its operators are not in `pg_catalog`, and sort otherwise than text's.
+#[test]
+fn a_key_of_an_extension_type_is_loaded_and_found() {
+    let mut test =
+        Fixture::new("create extension citext; create table tags (n int, tag citext, hits int, primary key (tag, n))");
+    test.at_source("insert into tags select g % 2, case when g % 3 = 0 then upper(md5(g::text)) else md5(g::text) end, 0 from generate_series(1, 3000) g");
+    test.replicate(&["tags"]);
+    test.at_source("update tags set tag = lower(tag), hits = 1");
+    test.expect("select count(*), sum(hits) from tags", &["3000|3000"]);
+    test.expect_equal(&["tags"]);
+}

@@ -75,3 +75,18 @@ fn wrong_usage_exits_2() {
         assert_exit(&test.programs.run(program, arguments, PATIENCE).or_fail(), 2, &[word]);
     }
 }
+
+#[test]
+fn counters_are_kept_in_the_metrics_file() {
+    let mut test = Fixture::replicating(ledger::SCHEMA, &["ledger"]);
+    test.stop(Role::Apply).or_fail();
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("qapply.prom");
+    let arguments = ["--server", "B", "--metrics-file", file.to_str().unwrap()];
+    let _apply = test.programs.start("qapply", &arguments, &[]).or_fail();
+    (1..=3).for_each(|n| test.at_source(&ledger::entry(n)));
+    test.settle();
+    thread::sleep(2 * A_MOMENT);
+    let text = std::fs::read_to_string(file).unwrap();
+    assert!(text.contains("qrep_apply_transactions_total{qmap=\"A_TO_B\"} 3"), "{text}");
+}

@@ -96,3 +96,19 @@ fn the_target_need_not_be_partitioned() {
     test.at_source("update sales set year = 2023 where id = 2; insert into sales values (3, 2024, 'pad')");
     test.expect("select * from sales order by id", &["1|2023|pen", "2|2023|ink", "3|2024|pad"]);
 }
+
+#[test]
+fn one_partition_is_truncated_by_hash_or_by_its_condition() {
+    let mut test = Fixture::new(
+        "create table spread (id int primary key) partition by hash (id);
+         create table spread_0 partition of spread for values with (modulus 2, remainder 0);
+         create table spread_1 partition of spread for values with (modulus 2, remainder 1)",
+    );
+    test.at_source(&schema(""));
+    test.at_target("create table sales (id int, year int, item text)");
+    test.replicate(&["spread", "sales"]);
+    test.at_source("insert into spread select generate_series(1, 20); insert into sales values (1, 2023), (2, 2024)");
+    test.at_source("truncate spread_0, sales_2023");
+    test.expect("select (select count(*) from spread_0), exists (table spread_1), id from sales", &["0|t|2"]);
+    test.expect_equal(&["spread"]);
+}

@@ -114,3 +114,66 @@ fn a_dropped_slot_is_named_and_not_made_again() {
     test.expect_stop(&["slot"]);
     test.expect_now("table ledger", &[]);
 }
+
+/// A statement prepared before the change would round without a word.
+#[test]
+fn a_column_narrowed_while_qapply_runs() {
+    let mut test = Fixture::replicating("create table rates (id int primary key, factor numeric(9, 4))", &["rates"]);
+    test.at_source("insert into rates values (1, 1.5)");
+    test.settle();
+    test.at_target("alter table rates alter factor type numeric(9, 2)");
+    test.at_source("insert into rates values (2, 1.2345)");
+    test.expect_stop(&["rates", "column factor"]);
+    test.expect_now("table rates", &["1|1.50"]);
+}
+
+#[test]
+fn a_label_that_the_targets_enum_lacks() {
+    let schema = "create type mood as enum ('calm'); create table days (id int primary key, feel mood)";
+    let mut test = Fixture::replicating(schema, &["days"]);
+    test.at_source("alter type mood add value 'wild'");
+    test.at_source("insert into days values (42, 'wild')");
+    test.expect_stop(&["days", "column feel", "42"]);
+    test.at_target("alter type mood add value 'wild'");
+    test.expect_qrep(&["resume"], 0, &[]);
+    test.expect("table days", &["42|wild"]);
+}
+
+#[test]
+fn a_column_that_the_target_lacks() {
+    let mut test = Fixture::replicating("create table pets (id int primary key)", &["pets"]);
+    test.at_source("alter table pets add name text; insert into pets values (1, 'rex')");
+    test.expect_stop(&["pets", "no column name"]);
+    test.at_target("alter table pets add name text");
+    test.expect_qrep(&["resume"], 0, &[]);
+    test.expect("table pets", &["1|rex"]);
+}
+
+#[test]
+fn a_source_table_that_is_made_again_is_named() {
+    let mut test = Fixture::replicating(ledger::SCHEMA, &["ledger"]);
+    test.at_source(&format!("drop table ledger; {}; {}", ledger::SCHEMA, ledger::entry(1)));
+    test.expect_stop(&["ledger", "dropped"]);
+}
+
+#[test]
+fn an_empty_restart_queue_is_an_error_and_starting_over_mends_it() {
+    let mut test = Fixture::replicating(ledger::SCHEMA, &["ledger"]);
+    test.at_source(&ledger::entry(1));
+    test.settle();
+    test.stop(Role::Capture).or_fail();
+    test.at_source(&ledger::entry(2));
+    // Long enough for the broker to take back a record that qcapture was holding.
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    test.vhost.purge("qrep.A.asn.restart").or_fail();
+    test.start(Role::Capture, &[]).or_fail();
+    test.expect_stop(&["restart queue", "DROP CONTROL TABLES"]);
+
+    Role::BOTH.into_iter().for_each(|role| _ = test.stop(role).or_fail());
+    let script = "DROP CONTROL TABLES ON CAPTURE SERVER; DROP CONTROL TABLES ON APPLY SERVER;
+        CREATE CONTROL TABLES FOR CAPTURE SERVER; CREATE CONTROL TABLES FOR APPLY SERVER; CREATE REPLQMAP A_TO_B;
+        CREATE QSUB USING REPLQMAP A_TO_B (ledger EXIST DATA REPLACE);";
+    test.expect_script(script, 0, &[]);
+    test.start_and_settle();
+    ledger::expect_each_once(&mut test, 2);
+}

@@ -206,6 +206,10 @@ impl Session for Connection {
         self.identify_new_partitions().await
     }
 
+    async fn advance_sequences(&self, table: &TableName) -> Result<()> {
+        write::pass_existing_rows(self, table).await
+    }
+
     async fn describe_target(&self, shape: Shape) -> Result<TargetTable> {
         write::describe(self, shape).await
     }

@@ -26,6 +26,7 @@ use describe::{Detail, FINGERPRINT};
 use feed::Feed;
 use pipeline::Pipeline;
 use sequences::Sequences;
+pub use sequences::pass_existing_rows;
 use statements::{Gives, Planned};
 
 use super::connection::Connection;

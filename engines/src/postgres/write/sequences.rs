@@ -4,8 +4,11 @@ use hashbrown::HashMap;
 use qrep_common::Result;
 
 use super::describe::Detail;
+use crate::control::atomically;
 use crate::postgres::connection::Connection;
+use crate::postgres::quoting::identifier;
 use crate::target::Edit;
+use qrep_common::shape::TableName;
 
 /// Moves sequence `$1` past the values from `$2` to `$3`, in its own direction and within its limits.
 const ADVANCE: &str = "
@@ -19,6 +22,22 @@ type Span = (i64, i64);
 fn widen(spans: &mut HashMap<u32, Span>, sequence: u32, (low, high): Span) {
     let span = spans.entry(sequence).or_insert((low, high));
     *span = (span.0.min(low), span.1.max(high));
+}
+
+/// For rows that the table had before it was subscribed.
+pub async fn pass_existing_rows(db: &Connection, name: &TableName) -> Result<()> {
+    let (table, mut sequences) = (db.table_named(name).await?, Sequences::default());
+    let types = db.types_of(&table).await?;
+    for attribute in &table.attributes {
+        let is_number = matches!(&*types.structure(attribute.type_oid), "int2" | "int4" | "int8" | "numeric");
+        let Some(sequence) = attribute.sequence.filter(|_| is_number) else { continue };
+        let (column, rows) = (identifier(&attribute.name), table.rows_sql());
+        let sql = format!("select array_remove(array[min({column}), max({column})], null)::int8[] from {rows}");
+        if let [low, high] = db.value::<Vec<i64>>(&sql, &[]).await?[..] {
+            widen(&mut sequences.written, sequence, (low, high));
+        }
+    }
+    atomically(db, sequences.advance(db)).await
 }
 
 #[derive(Default)]

@@ -220,7 +220,7 @@ impl Detail {
         });
         let equal = joined(equal, " and ");
         format!(
-            "lateral (select tableoid as part, ctid as place, xmin as writer from {} where {equal} and {})",
+            "lateral (select tableoid as part, ctid as place, xmin as writer from {} held where {equal} and {})",
             self.rows, clash.condition
         )
     }
