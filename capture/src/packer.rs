@@ -74,7 +74,9 @@ impl Packer {
         (self.map.max_message_bytes as usize).max(1)
     }
 
-    fn seal(&mut self, content: Content, shapes: Vec<EncodedShape>, payload: &[u8]) {
+    fn seal(&mut self, content: Content, mut shapes: Vec<EncodedShape>, payload: &[u8]) {
+        // The same log always gives the same bytes, whatever order the hash maps had.
+        shapes.sort_unstable_by_key(|shape| shape.id);
         let (origin, id, follows, through) = (self.origin, self.next, self.last_sent, self.through);
         let head = Head { origin, id, follows, through, shapes, notes: take(&mut self.notes), content };
         self.sealed.push(Message::seal(&head, payload));
