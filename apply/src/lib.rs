@@ -22,6 +22,7 @@ use clap::Parser;
 use qrep_common::program::{self, ServiceArgs};
 
 pub use agent::{Failure, apply_job};
+pub use inbox::Acknowledgements;
 pub use receiver::{Job, Limits, Need, Receiver};
 
 /// Applies a server's receive queues to its tables
