@@ -50,6 +50,7 @@ struct Segment<'a> {
     /// The nets whose rows exist, by key. Built only once something other than an insert comes.
     live: HashTable<usize>,
     indexed: usize,
+    is_searched: bool,
     /// Hashes of the keys that rows have moved away from.
     vacated: HashSet<u64>,
     hasher: DefaultHashBuilder,
@@ -68,7 +69,7 @@ fn key_hash(hasher: &DefaultHashBuilder, key: &[usize], row: Row<'_>) -> u64 {
 impl<'a> Segment<'a> {
     fn new(table: &'a TargetTable) -> Self {
         let (nets, live, vacated, hasher) = Default::default();
-        Self { table, is_truncate: false, nets, turns: 0, live, indexed: 0, vacated, hasher }
+        Self { table, is_truncate: false, nets, turns: 0, live, indexed: 0, is_searched: false, vacated, hasher }
     }
 
     fn key(&self) -> &'a [usize] {
@@ -88,6 +89,7 @@ impl<'a> Segment<'a> {
     }
 
     fn find(&mut self, row: Row<'_>) -> Option<usize> {
+        self.is_searched = true;
         while self.indexed < self.nets.len() {
             self.index(self.indexed);
             self.indexed += 1;
@@ -120,8 +122,9 @@ impl<'a> Segment<'a> {
         }
         let is_keyless = self.key().is_empty();
         if change.op == Op::Insert {
-            // Where the key is enforced, inserting it twice fails by itself.
-            let must_look = !is_keyless && (self.indexed > 0 || !self.table.key_is_enforced);
+            // Where the key is enforced, inserting it twice fails by itself. Inserting it after an update does not, if
+            // the updated row then leaves the key; and a load's chunk repeats rows that the stream has just updated.
+            let must_look = !is_keyless && (self.is_searched || !self.table.key_is_enforced);
             let is_free = !must_look || self.find(change.after).is_none();
             if is_free {
                 self.push(Row::default(), change.after);
