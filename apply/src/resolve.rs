@@ -103,10 +103,15 @@ impl Resolver<'_> {
 
     async fn clear(&mut self, step: &Step<'_>) -> Result<()> {
         for Evicted { edit, json, identical } in self.writer.evict(step).await? {
-            if !(identical && step.table.shape.loading) {
-                let winner = edit.and_then(|at| step.edits.get(at)).map(|edit| edit.new);
-                self.record(step.table, Reason::Duplicate, step.op, winner, Some(json)).await?;
+            if identical && step.table.shape.loading {
+                continue;
             }
+            // Folded with a later update, a chunk's row differs from the target's although nothing is wrong.
+            if self.care == Care::Optimistic {
+                return Err(Kind::Mismatch.because("a row is in the way"));
+            }
+            let winner = edit.and_then(|at| step.edits.get(at)).map(|edit| edit.new);
+            self.record(step.table, Reason::Duplicate, step.op, winner, Some(json)).await?;
         }
         Ok(())
     }
