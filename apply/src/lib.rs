@@ -14,6 +14,8 @@ mod receiver;
 mod resolve;
 mod scheduler;
 mod service;
+#[cfg(test)]
+mod tests;
 mod transaction;
 
 use std::process::ExitCode;
