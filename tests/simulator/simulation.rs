@@ -96,9 +96,7 @@ struct Simulation {
 /// Panics if a promise is broken.
 pub fn run(seed: u64) {
     let mut simulation = Simulation::new(Rng::with_seed(seed));
-    for _ in 0..PHASES {
-        simulation.storm();
-    }
+    simulation.storm();
     simulation.drain();
 }
 
@@ -125,14 +123,17 @@ impl Simulation {
         }
     }
 
-    /// Each phase starves some actions and hurries others, which builds the backlogs that even odds never would.
+    /// Each run, and each phase of it, starves some actions and hurries others. Even odds would build no backlogs.
     fn storm(&mut self) {
-        let skew =
-            |&(action, weight): &(Action, u32)| (action, weight * pick(&mut self.rng, &[0, 1, 4, 4, 4, 4, 4, 12]));
-        let weights: Vec<_> = PROGRESS.iter().chain(STORM).map(skew).collect();
-        for _ in 0..STEPS_IN_A_PHASE {
-            self.step(&weights);
+        let of_run = self.skewed(&[PROGRESS, STORM].concat(), &[1, 8, 8, 8, 8, 32]);
+        for _ in 0..PHASES {
+            let of_phase = self.skewed(&of_run, &[0, 1, 4, 4, 4, 4, 4, 12]);
+            (0..STEPS_IN_A_PHASE).for_each(|_| self.step(&of_phase));
         }
+    }
+
+    fn skewed(&mut self, weights: &[(Action, u32)], factors: &[u32]) -> Vec<(Action, u32)> {
+        weights.iter().map(|&(action, weight)| (action, weight * pick(&mut self.rng, factors))).collect()
     }
 
     fn drain(&mut self) {
