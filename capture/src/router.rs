@@ -41,7 +41,8 @@ impl Default for Limits {
 /// What must happen before the router is given another event.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Demand {
-    /// Store a restart record. A keyless load must not be repeated once later changes to its table have been sent.
+    /// Store a restart record. A keyless load must not be repeated once later changes to its table have been sent, and
+    /// a run that repeats any load must know it from its first message, or apply would still call the table active.
     Record,
     /// Store one and start a new run: an open transaction's earlier changes were routed by rules that no longer hold.
     NewRun,
@@ -237,6 +238,7 @@ impl Router {
             load::push_whole(&mut self.packers[queue], open.lane(queue), &route, Op::Truncate, &[]);
         }
         self.is_loaded &= !route.is_watched;
+        self.demand = self.demand.max(route.is_watched.then_some(Demand::Record));
         let subscription = new.name.clone();
         Some((queue, if route.is_watched { Note::Loading { subscription } } else { Note::Active { subscription } }))
     }
