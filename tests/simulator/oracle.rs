@@ -1,6 +1,7 @@
 //! Holds the target to the promises, at each of its commits and checkpoints. A table counts while it is active.
 
 use qrep_common::position::Position;
+use qrep_common::wire::Done;
 use qrep_engines::control::progress::Floor;
 use qrep_engines::target::Reason;
 
@@ -28,13 +29,15 @@ fn active_changes<'a>(committed: &'a Committed, target: &'a Target) -> impl Iter
 
 impl Oracle {
     pub fn check(&mut self, settings: &Settings, source: &Source, target: &mut Target) {
-        let commit = target.unchecked.take();
+        if let Some(done) = target.just_begun.take() {
+            check_order(settings, source, target, &done);
+        }
+        let commit = target.just_committed.take();
         if commit.is_none() && target.floor == self.checked_floor {
             return;
         }
         self.check_floor(source, target);
         if let Some(commit) = commit {
-            check_order(settings, source, target, &commit);
             check_exceptions(&commit);
             check_trigger(source, target, &commit);
             trace::reach_if(is_folded_chunk(source, &commit), Path::ChunkFolded);
@@ -58,21 +61,22 @@ impl Oracle {
     }
 }
 
-/// No transaction overtakes one that it shares a row, a unique value or a parent with.
-fn check_order(settings: &Settings, source: &Source, target: &Target, commit: &Transaction) {
-    let (done, floor) = (&commit.done.0, target.floor.through.position);
+/// No transaction begins before those that it shares a row, a unique value or a parent with have committed. Checking
+/// at its commit would catch only the races that go the wrong way.
+fn check_order(settings: &Settings, source: &Source, target: &Target, group: &Done) {
+    let (done, floor) = (&group.0, target.floor.through.position);
     assert!(done.is_sorted() && done[0] > floor, "{done:?} is out of order or below the floor");
-    let is_overtaken = target.data.applied.range(done[0]..).count() > done.len();
-    trace::reach_if(is_overtaken, Path::Overtaking);
-    assert!(!is_overtaken || settings.apply.agents > 1, "one agent commits {done:?} after a later transaction");
+    let is_in_order = target.data.applied.last() <= done.first();
+    trace::reach_if(!is_in_order, Path::Overtaking);
+    assert!(is_in_order || settings.apply.agents > 1, "one agent applies {done:?} after a later transaction");
 
     let mut waiting = Locks::default();
-    for committed in between(source, floor, commit.done.highest()) {
-        if !target.data.applied.contains(&committed.position) {
-            active_changes(committed, target).for_each(|change| waiting.add(change));
-        } else if done.contains(&committed.position) {
+    for committed in between(source, floor, group.highest()) {
+        if done.contains(&committed.position) {
             let shared = Locks::of(active_changes(committed, target)).clashes(&waiting).next();
             assert_eq!(shared, None, "{:?} overtakes a transaction that it depends on", committed.position);
+        } else if !target.data.applied.contains(&committed.position) {
+            active_changes(committed, target).for_each(|change| waiting.add(change));
         }
     }
 }

@@ -11,6 +11,8 @@ pub struct Settings {
     pub tables: Vec<Table>,
     pub keys: u32,
     pub concurrent_transactions: usize,
+    /// One transaction in so many is large.
+    pub large_every: u32,
     /// The log streams a transaction once this many of its changes are waiting.
     pub stream_from: usize,
     pub loads: PerTable<Load>,
@@ -36,20 +38,21 @@ impl Settings {
     pub fn draw(rng: &mut Rng) -> Self {
         let mut tables = Table::ALL.to_vec();
         rng.shuffle(&mut tables);
-        tables.truncate(rng.usize(1..=Table::ALL.len()));
+        tables.truncate(pick(rng, &[1, 1, 2, 2, 3, Table::ALL.len()]));
         if tables.contains(&Table::Child) && !tables.contains(&Table::Parent) {
             tables.push(Table::Parent);
         }
         Self {
             tables,
-            keys: pick(rng, &[4, 12, 40]),
+            keys: pick(rng, &[4, 12, 40, 40]),
             concurrent_transactions: rng.usize(1..=5),
+            large_every: pick(rng, &[8, 30, 100]),
             stream_from: pick(rng, &[1, 4, 12]),
             loads: PerTable::from_fn(|_| pick(rng, &[Load::None, Load::Append, Load::Replace])),
             has_whole_images: PerTable::from_fn(|table| table == Table::Keyless || rng.bool()),
             tags_compare: !one_in(rng, 5),
             plain_key_is_enforced: !one_in(rng, 3),
-            message_bytes: pick(rng, &[70, 200, 600, 3000]),
+            message_bytes: pick(rng, &[70, 200, 600, 3000, 3000]),
             capture: qrep_capture::Limits {
                 chunk_bytes: pick(rng, &[30, 200, 2000]),
                 held_bytes: pick(rng, &[150, 1000, 100_000]),
@@ -58,9 +61,9 @@ impl Settings {
             },
             apply: qrep_apply::Limits {
                 agents: rng.usize(1..=4),
-                window_bytes: pick(rng, &[300, 2000, 8000, 50_000]),
-                least_group_bytes: pick(rng, &[1, 200, 1000]),
-                prefetch: pick(rng, &[1, 4, 16, 100]),
+                window_bytes: pick(rng, &[300, 2000, 8000, 8000, 50_000]),
+                least_group_bytes: pick(rng, &[1, 1, 200, 1000]),
+                prefetch: pick(rng, &[1, 4, 16, 100, 100]),
             },
         }
     }

@@ -53,7 +53,7 @@ const PROGRESS: &[(Action, u32)] = &[
     (Action::Capture(capture::Step::Flush), 150),
     (Action::Capture(capture::Step::Record), 30),
     (Action::Capture(capture::Step::Confirm), 1000),
-    (Action::Capture(capture::Step::BeginChunk), 200),
+    (Action::Capture(capture::Step::BeginChunk), 60),
     (Action::Capture(capture::Step::ReadTable), 500),
     (Action::Capture(capture::Step::TakeChunkEvent), 400),
     (Action::Capture(capture::Step::WriteWatermark), 200),
@@ -65,8 +65,8 @@ const PROGRESS: &[(Action, u32)] = &[
 ];
 
 const STORM: &[(Action, u32)] = &[
-    (Action::Write, 900),
-    (Action::Subscribe, 12),
+    (Action::Write, 1200),
+    (Action::Subscribe, 30),
     (Action::Heartbeat, 8),
     (Action::Marker, 8),
     (Action::Fault(Fault::CaptureCrash), 4),

@@ -46,8 +46,9 @@ pub struct Target {
     session: Session,
     /// By agent.
     pub open: BTreeMap<usize, Transaction>,
-    /// The commit that has just happened, for the oracle to take.
-    pub unchecked: Option<Transaction>,
+    /// What has just happened, for the oracle to take.
+    pub just_begun: Option<Done>,
+    pub just_committed: Option<Transaction>,
     /// The error that the next call of an agent meets, and one for the next commit after it has happened.
     pub next_error: Option<Kind>,
     pub loses_next_commit_reply: bool,
@@ -80,6 +81,14 @@ impl Target {
         }
     }
 
+    pub fn begin(&mut self, agent: usize, done: Done) {
+        self.just_begun = Some(done.clone());
+        let (changes, locks, exceptions) = Default::default();
+        let earlier = self.open.insert(agent, Transaction { done, changes, locks, exceptions });
+        assert!(earlier.is_none(), "a transaction begins inside another");
+        trace::reach_if(self.open.len() > 1, Path::ParallelJobs);
+    }
+
     pub fn commit(&mut self, agent: usize) {
         let transaction = self.open.remove(&agent).expect("a transaction is open");
         trace::event("target commits", (&transaction.done.0, &transaction.changes));
@@ -89,7 +98,7 @@ impl Target {
             assert!(self.data.applied.insert(position), "{position:?} is applied twice");
         }
         self.data.done.push(transaction.done.clone());
-        assert!(self.unchecked.replace(transaction).is_none(), "a commit went unchecked");
+        assert!(self.just_committed.replace(transaction).is_none(), "a commit went unchecked");
     }
 
     fn spilled(&self, stream: StreamId, after: MessageId) -> impl Iterator<Item = &Message> {

@@ -5,7 +5,7 @@ use qrep_engines::source::TransactionId;
 
 use crate::settings::{Settings, one_in, pick};
 use crate::source::Source;
-use crate::tables::{Change, Row, Table, Tables};
+use crate::tables::{Change, PerTable, Row, Table, Tables};
 
 /// Holds a key or a unique value for a moment while two rows swap theirs.
 const SPARE: u32 = 1000;
@@ -16,11 +16,13 @@ pub struct Workload {
     /// Each with the number of statements that it has left.
     open: Vec<(TransactionId, usize)>,
     last_version: u32,
+    /// The last row that was overwritten or deleted. Its key and tag may be free.
+    displaced: PerTable<Row>,
 }
 
 impl Workload {
     pub fn new(rng: Rng, settings: Settings) -> Self {
-        Self { rng, settings, open: Vec::new(), last_version: 0 }
+        Self { rng, settings, open: Vec::new(), last_version: 0, displaced: PerTable::default() }
     }
 
     /// Gives the tables rows to load.
@@ -40,7 +42,11 @@ impl Workload {
     pub fn step(&mut self, source: &mut Source) {
         let at = self.rng.usize(..self.settings.concurrent_transactions);
         if at >= self.open.len() {
-            let statements = if one_in(&mut self.rng, 15) { self.rng.usize(8..30) } else { self.rng.usize(1..=3) };
+            let statements = if one_in(&mut self.rng, self.settings.large_every) {
+                self.rng.usize(8..30)
+            } else {
+                pick(&mut self.rng, &[1, 1, 1, 2, 3])
+            };
             return self.open.push((source.begin(), statements));
         }
         let (id, left) = self.open[at];
@@ -53,6 +59,9 @@ impl Workload {
                 self.open[at].1 -= 1;
                 let view = source.view(id);
                 let changes = self.statement(&view);
+                if let Some(row) = changes[0].before {
+                    self.displaced[changes[0].table] = row;
+                }
                 source.try_write(id, view, &changes);
             }
         }
@@ -76,22 +85,33 @@ impl Workload {
         if table == Table::Keyless { self.last_version % 2 } else { self.last_version }
     }
 
+    /// Often the one written last: neighbours in the log that depend on each other are what apply can get wrong.
+    fn some_row(&mut self, rows: &[Row]) -> Option<Row> {
+        if self.rng.bool() { rows.iter().max_by_key(|row| row.version) } else { self.rng.choice(rows) }.copied()
+    }
+
     fn new_row(&mut self, table: Table, view: &Tables) -> Row {
         let values = if table == Table::Keyless { 2 } else { self.settings.keys };
         let tag = match table {
             _ if one_in(&mut self.rng, 6) => None,
-            Table::Child => self.rng.choice(&view[Table::Parent]).map(|parent| parent.key),
+            Table::Child => self.some_row(&view[Table::Parent]).map(|parent| parent.key),
+            _ if one_in(&mut self.rng, 3) => self.displaced[table].tag,
             _ => Some(self.rng.u32(..values)),
         };
         let version = self.version(table);
-        Row { key: self.rng.u32(..values), tag, version, large: version }
+        let key = if one_in(&mut self.rng, 3) { self.displaced[table].key } else { self.rng.u32(..values) };
+        Row { key, tag, version, large: version }
     }
 
     fn statement(&mut self, view: &Tables) -> Vec<Change> {
         let table = pick(&mut self.rng, &self.settings.tables);
         let new = self.new_row(table, view);
         let insert = Change { table, before: None, after: Some(new) };
-        let Some(&old) = self.rng.choice(&view[table]) else { return vec![insert] };
+        let abandoned =
+            view[table].iter().find(|row| table == Table::Parent && Some(row.key) == self.displaced[Table::Child].tag);
+        let Some(old) = abandoned.copied().filter(|_| self.rng.bool()).or_else(|| self.some_row(&view[table])) else {
+            return vec![insert];
+        };
         let other = pick(&mut self.rng, &view[table]);
         let large = if one_in(&mut self.rng, 3) { new.large } else { old.large };
         let update = |after| vec![self::update(table, old, Row { version: new.version, large, ..after })];

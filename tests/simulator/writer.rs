@@ -123,10 +123,7 @@ impl Agent {
         let target = &mut *self.target.get();
         target.check(self.session)?;
         if let Some(done) = self.unopened.take() {
-            let (changes, locks, exceptions) = Default::default();
-            let earlier = target.open.insert(self.id, Transaction { done, changes, locks, exceptions });
-            assert!(earlier.is_none(), "a transaction begins inside another");
-            trace::reach_if(target.open.len() > 1, Path::ParallelJobs);
+            target.begin(self.id, done);
         }
         if let Some(kind) = target.next_error.take() {
             return Err(kind.because("a simulated fault"));
