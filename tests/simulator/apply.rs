@@ -12,7 +12,7 @@ use qrep_engines::control::progress::Checkpoint;
 
 use crate::catalog;
 use crate::queue::Queue;
-use crate::settings::Settings;
+use crate::settings::{Settings, one_in};
 use crate::target::{Session, Target};
 use crate::tasks::{Shared, Task};
 use crate::trace;
@@ -73,7 +73,8 @@ impl Apply {
                 }
             }
             Step::RunAgent => {
-                if let Some(at) = rng.choice(0..self.agents.len())
+                // Favouring the newest lets it overtake.
+                if let Some(at) = (0..self.agents.len()).rfind(|&at| at == 0 || !one_in(rng, 3))
                     && let Poll::Ready(finished) = self.agents[at].step()
                 {
                     self.agents.remove(at);

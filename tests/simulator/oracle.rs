@@ -66,7 +66,8 @@ impl Oracle {
 fn check_order(settings: &Settings, source: &Source, target: &Target, group: &Done) {
     let (done, floor) = (&group.0, target.floor.through.position);
     assert!(done.is_sorted() && done[0] > floor, "{done:?} is out of order or below the floor");
-    let is_in_order = target.data.applied.last() <= done.first();
+    // A group that folds to nothing has begun and committed in one call.
+    let is_in_order = target.data.applied.range(done[0]..).all(|later| done.contains(later));
     trace::reach_if(!is_in_order, Path::Overtaking);
     assert!(is_in_order || settings.apply.agents > 1, "one agent applies {done:?} after a later transaction");
 

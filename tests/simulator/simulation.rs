@@ -17,7 +17,7 @@ use crate::tasks::Shared;
 use crate::workload::Workload;
 use crate::{catalog, trace};
 
-const PHASES: usize = 12;
+const PHASES: usize = 10;
 const STEPS_IN_A_PHASE: usize = 600;
 const MOST_STEPS_TO_DRAIN: usize = 300_000;
 
@@ -50,7 +50,7 @@ enum Fault {
 const PROGRESS: &[(Action, u32)] = &[
     (Action::RevealCommit, 300),
     (Action::Capture(capture::Step::ReadLog), 1500),
-    (Action::Capture(capture::Step::Flush), 150),
+    (Action::Capture(capture::Step::Flush), 400),
     (Action::Capture(capture::Step::Record), 30),
     (Action::Capture(capture::Step::Confirm), 1000),
     (Action::Capture(capture::Step::BeginChunk), 60),
@@ -58,7 +58,7 @@ const PROGRESS: &[(Action, u32)] = &[
     (Action::Capture(capture::Step::TakeChunkEvent), 400),
     (Action::Capture(capture::Step::WriteWatermark), 200),
     (Action::Apply(apply::Step::Receive), 500),
-    (Action::Apply(apply::Step::RunAgent), 1500),
+    (Action::Apply(apply::Step::RunAgent), 700),
     (Action::Apply(apply::Step::CheckpointTimer), 80),
     (Action::Apply(apply::Step::RunCheckpoint), 600),
     (Action::Apply(apply::Step::Acknowledge), 400),
@@ -79,6 +79,22 @@ const STORM: &[(Action, u32)] = &[
     (Action::Fault(Fault::BrokenConnection), 1),
     (Action::Fault(Fault::LostCommitReply), 1),
 ];
+
+/// Each action with the sum of the weights up to its own.
+struct Odds(Vec<(Action, u32)>);
+
+impl Odds {
+    fn new(weights: &[(Action, u32)]) -> Self {
+        let mut sums = weights.to_vec();
+        (1..sums.len()).for_each(|at| sums[at].1 += sums[at - 1].1);
+        Self(sums)
+    }
+
+    fn draw(&self, rng: &mut Rng) -> Action {
+        let drawn = rng.u32(..self.0[self.0.len() - 1].1);
+        self.0[self.0.partition_point(|(_, sum)| *sum <= drawn)].0
+    }
+}
 
 struct Simulation {
     rng: Rng,
@@ -127,7 +143,7 @@ impl Simulation {
     fn storm(&mut self) {
         let of_run = self.skewed(&[PROGRESS, STORM].concat(), &[1, 8, 8, 8, 8, 32]);
         for _ in 0..PHASES {
-            let of_phase = self.skewed(&of_run, &[0, 1, 4, 4, 4, 4, 4, 12]);
+            let of_phase = Odds::new(&self.skewed(&of_run, &[0, 1, 4, 4, 4, 4, 4, 12]));
             (0..STEPS_IN_A_PHASE).for_each(|_| self.step(&of_phase));
         }
     }
@@ -140,11 +156,11 @@ impl Simulation {
         self.workload.finish(&mut self.source.get());
         self.subscribe(self.unsubscribed.len());
         let marker = self.source.get().signal([Signal::Marker]);
-        let mut steps = 0;
+        let (odds, mut steps) = (Odds::new(PROGRESS), 0);
         while let Some(unfinished) = self.unfinished(marker) {
             steps += 1;
             assert!(steps < MOST_STEPS_TO_DRAIN, "it has stalled: {unfinished}");
-            self.step(PROGRESS);
+            self.step(&odds);
         }
         assert_eq!(self.target.get().data.tables, self.source.get().latest(), "the target differs from the source");
     }
@@ -163,15 +179,9 @@ impl Simulation {
         conditions.into_iter().find_map(|(holds, otherwise)| (!holds).then_some(otherwise))
     }
 
-    fn step(&mut self, weights: &[(Action, u32)]) {
-        let mut draw = self.rng.u32(..weights.iter().map(|(_, weight)| weight).sum::<u32>());
-        for &(action, weight) in weights {
-            if draw < weight {
-                self.act(action);
-                break;
-            }
-            draw -= weight;
-        }
+    fn step(&mut self, odds: &Odds) {
+        let action = odds.draw(&mut self.rng);
+        self.act(action);
         self.oracle.check(&self.settings, &self.source.get(), &mut self.target.get());
     }
 

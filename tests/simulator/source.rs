@@ -75,7 +75,7 @@ impl Source {
     }
 
     /// Makes all the changes, or none if one would break a constraint or have to wait for a lock.
-    pub fn try_write(&mut self, id: TransactionId, mut view: Tables, changes: &[Change]) {
+    pub fn try_write(&mut self, id: TransactionId, mut view: Tables, changes: &[Change]) -> bool {
         let wanted = Locks::of(changes);
         let is_locked =
             self.running.iter().any(|(other, running)| *other != id && wanted.clashes(&running.locks).next().is_some());
@@ -85,7 +85,7 @@ impl Source {
             is_free && view.orphan().is_none() && !(change.is_truncate() && self.being_read == Some(change.table))
         };
         if is_locked || !changes.iter().all(is_allowed) {
-            return;
+            return false;
         }
         for change in changes {
             let running = self.transaction(id);
@@ -94,6 +94,7 @@ impl Source {
             let record = Record::Change(running.scope, *change);
             self.log.push((id, record));
         }
+        true
     }
 
     pub fn savepoint(&mut self, id: TransactionId) {

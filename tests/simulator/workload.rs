@@ -9,6 +9,8 @@ use crate::tables::{Change, PerTable, Row, Table, Tables};
 
 /// Holds a key or a unique value for a moment while two rows swap theirs.
 const SPARE: u32 = 1000;
+/// Many random statements meet a lock or a constraint.
+const ATTEMPTS: usize = 4;
 
 pub struct Workload {
     rng: Rng,
@@ -40,29 +42,39 @@ impl Workload {
     }
 
     pub fn step(&mut self, source: &mut Source) {
-        let at = self.rng.usize(..self.settings.concurrent_transactions);
+        let mut at = self.rng.usize(..self.settings.concurrent_transactions);
         if at >= self.open.len() {
-            let statements = if one_in(&mut self.rng, self.settings.large_every) {
-                self.rng.usize(8..30)
-            } else {
-                pick(&mut self.rng, &[1, 1, 1, 2, 3])
-            };
-            return self.open.push((source.begin(), statements));
+            let is_large = one_in(&mut self.rng, self.settings.large_every);
+            let statements = if is_large { self.rng.usize(8..30) } else { pick(&mut self.rng, &[1, 1, 1, 2, 3]) };
+            at = self.open.len();
+            self.open.push((source.begin(), statements));
         }
         let (id, left) = self.open[at];
         match (left, self.rng.u32(..24)) {
             (0, 0 | 1) => source.abort(self.open.remove(at).0),
-            (0, _) => source.commit(self.open.remove(at).0),
+            (0, luck) => {
+                source.commit(self.open.remove(at).0);
+                if luck > 8 {
+                    source.make_visible(id);
+                }
+            }
             (_, 0 | 1) => source.savepoint(id),
             (_, 2) => source.roll_back_to_savepoint(id),
             _ => {
                 self.open[at].1 -= 1;
-                let view = source.view(id);
-                let changes = self.statement(&view);
-                if let Some(row) = changes[0].before {
-                    self.displaced[changes[0].table] = row;
-                }
-                source.try_write(id, view, &changes);
+                self.write(source, id);
+            }
+        }
+    }
+
+    fn write(&mut self, source: &mut Source, id: TransactionId) {
+        let view = source.view(id);
+        for _ in 0..ATTEMPTS {
+            let changes = self.statement(&view);
+            if source.try_write(id, view.clone(), &changes) {
+                let Change { table, before, .. } = changes[0];
+                self.displaced[table] = before.unwrap_or(self.displaced[table]);
+                return;
             }
         }
     }
