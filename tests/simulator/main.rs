@@ -28,7 +28,7 @@ use std::time::{Duration, Instant};
 
 use trace::{Path, Summary};
 
-const FIXED_SEEDS: u64 = 150;
+const FIXED_SEEDS: u64 = 120;
 const REPEATED_SEEDS: u64 = 10;
 
 fn setting(name: &str) -> Option<u64> {

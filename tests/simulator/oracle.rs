@@ -1,4 +1,4 @@
-//! Holds the target to the promises, at each of its commits and checkpoints. A table counts while it is active.
+//! Holds the target to the promises, at each of its commits and checkpoints. A table's rows count while it is active.
 
 use qrep_common::position::Position;
 use qrep_common::wire::Done;
@@ -30,7 +30,7 @@ fn active_changes<'a>(committed: &'a Committed, target: &'a Target) -> impl Iter
 impl Oracle {
     pub fn check(&mut self, settings: &Settings, source: &Source, target: &mut Target) {
         if let Some(done) = target.just_begun.take() {
-            check_order(settings, source, target, &done);
+            self.check_order(settings, source, target, &done);
         }
         let commit = target.just_committed.take();
         if commit.is_none() && target.floor == self.checked_floor {
@@ -45,39 +45,45 @@ impl Oracle {
         check_rows(source, target);
     }
 
+    /// The changes that travel as they are, even during a load. A keyless table's may come as part of its load instead.
+    fn keyed<'a>(&'a self, committed: &'a Committed) -> impl Iterator<Item = &'a Change> {
+        let is_subscribed = |table| self.subscribed_at[table].is_some_and(|at| at < committed.position);
+        committed.changes.iter().filter(move |change| change.table != Table::Keyless && is_subscribed(change.table))
+    }
+
+    fn sent<'a>(&'a self, committed: &'a Committed, target: &'a Target) -> impl Iterator<Item = &'a Change> {
+        self.keyed(committed).chain(active_changes(committed, target).filter(|change| change.table == Table::Keyless))
+    }
+
+    /// No transaction begins before those that it shares a row, a unique value or a parent with have committed. Checking
+    /// at its commit would catch only the races that go the wrong way.
+    fn check_order(&self, settings: &Settings, source: &Source, target: &Target, group: &Done) {
+        let (done, floor) = (&group.0, target.floor.through.position);
+        assert!(done.is_sorted() && done[0] > floor, "{done:?} is out of order or below the floor");
+        // A group that folds to nothing has begun and committed in one call.
+        let is_in_order = target.data.applied.range(done[0]..).all(|later| done.contains(later));
+        trace::reach_if(!is_in_order, Path::Overtaking);
+        assert!(is_in_order || settings.apply.agents > 1, "one agent applies {done:?} after a later transaction");
+
+        let mut waiting = Locks::default();
+        for committed in between(source, floor, group.highest()) {
+            if done.contains(&committed.position) {
+                let shared = Locks::of(self.sent(committed, target)).clashes(&waiting).next();
+                assert_eq!(shared, None, "{:?} overtakes a transaction that it depends on", committed.position);
+            } else if !target.data.applied.contains(&committed.position) {
+                self.sent(committed, target).for_each(|change| waiting.add(change));
+            }
+        }
+    }
+
     /// With `check_rows`, this makes a marker below the floor mean that everything before it is there.
     fn check_floor(&mut self, source: &Source, target: &Target) {
         let (old, new) = (std::mem::replace(&mut self.checked_floor, target.floor), target.floor);
         assert!(old.message <= new.message && old.through.position <= new.through.position, "the floor sinks");
         assert!(new.marker <= new.through.position.0, "a marker is reported early: {new:?}");
-        for Committed { position, changes, .. } in between(source, old.through.position, new.through.position) {
-            // A keyless table's changes may come as part of its load instead.
-            let is_sent = |change: &Change| {
-                change.table != Table::Keyless && self.subscribed_at[change.table].is_some_and(|at| at < *position)
-            };
-            let is_lost = changes.iter().any(is_sent) && !target.data.applied.contains(position);
+        for committed @ Committed { position, .. } in between(source, old.through.position, new.through.position) {
+            let is_lost = self.keyed(committed).next().is_some() && !target.data.applied.contains(position);
             assert!(!is_lost, "the floor passes {position:?}, which is not applied");
-        }
-    }
-}
-
-/// No transaction begins before those that it shares a row, a unique value or a parent with have committed. Checking
-/// at its commit would catch only the races that go the wrong way.
-fn check_order(settings: &Settings, source: &Source, target: &Target, group: &Done) {
-    let (done, floor) = (&group.0, target.floor.through.position);
-    assert!(done.is_sorted() && done[0] > floor, "{done:?} is out of order or below the floor");
-    // A group that folds to nothing has begun and committed in one call.
-    let is_in_order = target.data.applied.range(done[0]..).all(|later| done.contains(later));
-    trace::reach_if(!is_in_order, Path::Overtaking);
-    assert!(is_in_order || settings.apply.agents > 1, "one agent applies {done:?} after a later transaction");
-
-    let mut waiting = Locks::default();
-    for committed in between(source, floor, group.highest()) {
-        if done.contains(&committed.position) {
-            let shared = Locks::of(active_changes(committed, target)).clashes(&waiting).next();
-            assert_eq!(shared, None, "{:?} overtakes a transaction that it depends on", committed.position);
-        } else if !target.data.applied.contains(&committed.position) {
-            active_changes(committed, target).for_each(|change| waiting.add(change));
         }
     }
 }

@@ -7,6 +7,8 @@ use crate::tables::{PerTable, Table};
 
 #[derive(Debug, Clone)]
 pub struct Settings {
+    /// No faults and roomy limits, which is when agents run side by side most, and chunks fold with changes.
+    pub is_race: bool,
     /// Few tables and few keys make transactions collide; many let them overtake each other.
     pub tables: Vec<Table>,
     pub keys: u32,
@@ -42,7 +44,8 @@ impl Settings {
         if tables.contains(&Table::Child) && !tables.contains(&Table::Parent) {
             tables.push(Table::Parent);
         }
-        Self {
+        let drawn = Self {
+            is_race: false,
             tables,
             keys: pick(rng, &[4, 12, 40, 40]),
             concurrent_transactions: rng.usize(1..=5),
@@ -65,7 +68,14 @@ impl Settings {
                 least_group_bytes: pick(rng, &[1, 1, 200, 1000]),
                 prefetch: pick(rng, &[1, 4, 16, 100, 100]),
             },
-        }
+        };
+        if one_in(rng, 3) { drawn.into_race(rng) } else { drawn }
+    }
+
+    fn into_race(self, rng: &mut Rng) -> Self {
+        let tables = pick(rng, &[&[Table::Plain][..], &[Table::Unique], &[Table::Parent, Table::Child]]).to_vec();
+        let apply = qrep_apply::Limits { agents: 4, window_bytes: 50_000, least_group_bytes: 1, prefetch: 100 };
+        Self { is_race: true, tables, keys: 100, large_every: 100, message_bytes: 3000, apply, ..self }
     }
 
     pub fn key_is_enforced(&self, table: Table) -> bool {

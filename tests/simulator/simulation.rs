@@ -64,11 +64,18 @@ const PROGRESS: &[(Action, u32)] = &[
     (Action::Apply(apply::Step::Acknowledge), 400),
 ];
 
-const STORM: &[(Action, u32)] = &[
-    (Action::Write, 1200),
-    (Action::Subscribe, 30),
-    (Action::Heartbeat, 8),
-    (Action::Marker, 8),
+const WORK: &[(Action, u32)] =
+    &[(Action::Write, 1200), (Action::Subscribe, 30), (Action::Heartbeat, 8), (Action::Marker, 8)];
+
+/// Behind a backlog, every transaction waits for some other, which hides a dependency that was missed.
+const KEEPING_UP: &[(Action, u32)] = &[
+    (Action::Capture(capture::Step::ReadLog), 1500),
+    (Action::Capture(capture::Step::Flush), 800),
+    (Action::Apply(apply::Step::Receive), 800),
+    (Action::Apply(apply::Step::RunAgent), 1000),
+];
+
+const FAULTS: &[(Action, u32)] = &[
     (Action::Fault(Fault::CaptureCrash), 4),
     (Action::Fault(Fault::ApplyCrash), 4),
     (Action::Fault(Fault::TargetCrash), 2),
@@ -141,7 +148,10 @@ impl Simulation {
 
     /// Each run, and each phase of it, starves some actions and hurries others. Even odds would build no backlogs.
     fn storm(&mut self) {
-        let of_run = self.skewed(&[PROGRESS, STORM].concat(), &[1, 8, 8, 8, 8, 32]);
+        let of_run = match self.settings.is_race {
+            true => [PROGRESS, WORK, KEEPING_UP].concat(),
+            false => self.skewed(&[PROGRESS, WORK, FAULTS].concat(), &[1, 8, 8, 8, 8, 32]),
+        };
         for _ in 0..PHASES {
             let of_phase = Odds::new(&self.skewed(&of_run, &[0, 1, 4, 4, 4, 4, 4, 12]));
             (0..STEPS_IN_A_PHASE).for_each(|_| self.step(&of_phase));

@@ -99,7 +99,8 @@ impl Workload {
 
     /// Often the one written last: neighbours in the log that depend on each other are what apply can get wrong.
     fn some_row(&mut self, rows: &[Row]) -> Option<Row> {
-        if self.rng.bool() { rows.iter().max_by_key(|row| row.version) } else { self.rng.choice(rows) }.copied()
+        if one_in(&mut self.rng, 3) { rows.iter().max_by_key(|row| row.version) } else { self.rng.choice(rows) }
+            .copied()
     }
 
     fn new_row(&mut self, table: Table, view: &Tables) -> Row {
