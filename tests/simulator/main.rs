@@ -47,7 +47,7 @@ fn seeds_keep_the_promises() {
         run(seed, true);
     } else if let Some(seconds) = setting("QREP_SIM_SECONDS") {
         let (first, end) = (u64::from(fastrand::u32(..)), Instant::now() + Duration::from_secs(seconds));
-        let count = (first..).take_while(|_| Instant::now() < end).map(|seed| run(seed, false)).count();
+        let count = (first..).take_while(|_| Instant::now() < end).inspect(|&seed| _ = run(seed, false)).count();
         println!("{count} seeds passed, from {first}");
     } else {
         let reached: BTreeSet<Path> = (0..FIXED_SEEDS).flat_map(|seed| run(seed, false).paths).collect();
