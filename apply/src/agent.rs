@@ -16,7 +16,7 @@ use qrep_engines::target::{Edit, Exception, Reason, TargetTable, Writer};
 
 use crate::fold::Fold;
 use crate::receiver::Job;
-use crate::rehearsal::{Cue, Rehearsal};
+use crate::rehearsal::Cue;
 use crate::resolve::{Care, Resolver, all_columns};
 use crate::spill_reader::SpillReader;
 use crate::transaction::{Body, Spilled, Tables, Transaction};
@@ -56,10 +56,10 @@ fn has_deferred(table: &TargetTable) -> bool {
 }
 
 /// Writes the parts that the cue allows, in a target transaction that stays open. After an error, roll it back.
-pub async fn rehearse(writer: &mut dyn Writer, so_far: Option<Rehearsal>, cue: &Cue) -> Result<Rehearsal> {
-    let Rehearsal(mut reader) = so_far.unwrap_or_else(|| {
+pub async fn rehearse(writer: &mut dyn Writer, so_far: Option<SpillReader>, cue: &Cue) -> Result<SpillReader> {
+    let mut reader = so_far.unwrap_or_else(|| {
         writer.begin(&Done(Vec::new()));
-        Rehearsal(SpillReader::new(cue.stream))
+        SpillReader::new(cue.stream)
     });
     let mut agent = Agent { writer, tables: &cue.tables, suspect: None, rehearsed: None };
     // A load's chunks and a trigger's effects are not ordered by the source's locks, and a conflict needs the commit.
@@ -72,12 +72,15 @@ pub async fn rehearse(writer: &mut dyn Writer, so_far: Option<Rehearsal>, cue: &
         }
         agent.write(changes, Commit::default(), Care::Optimistic).await?;
     }
-    Ok(Rehearsal(reader))
+    Ok(reader)
 }
 
-/// `rehearsal` is what this writer has already written of the job's first transaction.
-pub async fn apply_job(writer: &mut dyn Writer, job: &Job, rehearsal: Option<Rehearsal>) -> Result<(), Failure> {
-    let mut rehearsed = rehearsal.map(|Rehearsal(reader)| reader);
+pub async fn apply_job(writer: &mut dyn Writer, job: &Job) -> Result<(), Failure> {
+    finish_job(writer, job, None).await
+}
+
+/// `rehearsed` is what this writer has already written of one of the job's transactions.
+pub async fn finish_job(writer: &mut dyn Writer, job: &Job, mut rehearsed: Option<SpillReader>) -> Result<(), Failure> {
     if rehearsed.take_if(|reader| job.continues() != Some(reader.stream)).is_some() {
         writer.rollback().await.map_err(|error| Failure { error, position: Position::default() })?;
     }

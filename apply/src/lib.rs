@@ -16,6 +16,8 @@ mod resolve;
 mod scheduler;
 mod service;
 mod spill_reader;
+#[cfg(test)]
+mod tests;
 mod transaction;
 
 use std::process::ExitCode;
@@ -23,9 +25,10 @@ use std::process::ExitCode;
 use clap::Parser;
 use qrep_common::program::{self, ServiceArgs};
 
-pub use agent::{Failure, apply_job, rehearse};
+pub use agent::{Failure, apply_job};
+pub use inbox::Acknowledgements;
 pub use receiver::{Job, Limits, Need, Receiver};
-pub use rehearsal::{Cue, Rehearsal, Stream};
+pub use rehearsal::{Director, perform};
 
 /// Applies a server's receive queues to its tables
 #[derive(Parser)]

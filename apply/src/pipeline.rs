@@ -27,11 +27,12 @@ use tokio::time::{Instant, MissedTickBehavior};
 use crate::agent::{Failure, apply_job};
 use crate::consumer::{Consumer, Intake, Request};
 use crate::receiver::{Job, Limits, Need, Receiver};
-use crate::rehearsal::{self, Direction, Stream};
+use crate::rehearsal::{self, Director};
 
 const CHECKPOINT_EVERY: Duration = Duration::from_millis(100);
 const REVIEW_EVERY: Duration = Duration::from_millis(500);
 const GAP_AFTER: Duration = Duration::from_secs(5);
+const REHEARSAL_PATIENCE: Duration = Duration::from_secs(5);
 const PREFETCH_BYTES: usize = 64 << 20;
 const LEAST_GROUP_BYTES: usize = 256 << 10;
 
@@ -42,12 +43,6 @@ static GROUPS: LazyLock<IntCounterVec> =
 
 /// A rehearsal that gave up has no job.
 type Finished = Result<(Option<Job>, Box<dyn Writer>), Failure>;
-
-struct Rehearsing {
-    stream: Stream,
-    cued_to: MessageId,
-    directions: mpsc::UnboundedSender<Direction>,
-}
 
 struct Hole {
     after: MessageId,
@@ -67,9 +62,7 @@ struct Pipeline<'a> {
     /// The broker's connection, or why there is none.
     connection: Result<u64, String>,
     hole: Option<Hole>,
-    rehearsing: Option<Rehearsing>,
-    /// Each stream is rehearsed at most once.
-    first_unrehearsed: Stream,
+    director: Director,
     reported: QueueState,
 }
 
@@ -115,8 +108,7 @@ pub async fn run(
         requests,
         connection: Ok(0),
         hole: None,
-        rehearsing: None,
-        first_unrehearsed: Stream::default(),
+        director: Director::default(),
         reported,
     };
     let mut failed_at = None;
@@ -199,19 +191,21 @@ impl Pipeline<'_> {
             }
         }
         while let Some(job) = self.receiver.next_job() {
-            let unsent = match self.rehearsing.take_if(|rehearsing| job.ends(rehearsing.stream)) {
-                Some(rehearsing) => rehearsing.directions.send(Direction::Finish(job)).err().map(|refused| refused.0),
-                None => Some(Direction::Finish(job)),
-            };
-            if let Some(Direction::Finish(job)) = unsent {
+            if let Some(job) = self.director.offer(job) {
                 let writer = self.writer();
                 self.agents.spawn(async move {
                     let mut writer = writer.await?;
-                    apply_job(&mut *writer, &job, None).await.map(|()| (Some(job), writer))
+                    apply_job(&mut *writer, &job).await.map(|()| (Some(job), writer))
                 });
             }
         }
-        self.rehearse();
+        if let Some(directions) = self.director.direct(&self.receiver) {
+            let writer = self.writer();
+            self.agents.spawn(async move {
+                let (mut writer, patience) = (writer.await?, || tokio::time::sleep(REHEARSAL_PATIENCE));
+                rehearsal::perform(&mut *writer, directions, patience).await.map(|job| (job, writer))
+            });
+        }
         Ok(())
     }
 
@@ -223,27 +217,6 @@ impl Pipeline<'_> {
                 Some(writer) => Ok(writer),
                 None => engine.writer(&queue, owner).await.map_err(|error| Failure { error, position }),
             }
-        }
-    }
-
-    fn rehearse(&mut self) {
-        self.rehearsing.take_if(|current| current.directions.is_closed() || !self.receiver.awaits(current.stream));
-        let first = self.rehearsing.as_ref().map_or(self.first_unrehearsed, |current| current.stream);
-        let Some(cue) = self.receiver.cue(first) else { return };
-        if self.rehearsing.is_none() {
-            let ((directions, received), writer) = (mpsc::unbounded_channel(), self.writer());
-            self.agents.spawn(async move {
-                let mut writer = writer.await?;
-                rehearsal::perform(&mut *writer, received).await.map(|job| (job, writer))
-            });
-            self.first_unrehearsed = (cue.stream.0, cue.stream.1 + 1);
-            self.rehearsing = Some(Rehearsing { stream: cue.stream, cued_to: MessageId::default(), directions });
-        }
-        if let Some(current) =
-            self.rehearsing.as_mut().filter(|current| current.stream == cue.stream && current.cued_to < cue.up_to)
-        {
-            current.cued_to = cue.up_to;
-            let _ = current.directions.send(Direction::Continue(cue));
         }
     }
 

@@ -9,19 +9,16 @@
 //! cannot see that deadlock. But then the floor stands still, and a rehearsal that gets no cue for a while gives up.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use qrep_common::position::MessageId;
 use qrep_common::wire::StreamId;
 use qrep_engines::target::Writer;
-use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender, error::SendError};
 
 use crate::agent::{self, Failure};
-use crate::receiver::Job;
-use crate::spill_reader::SpillReader;
-use crate::transaction::Tables;
+use crate::receiver::{Job, Receiver};
 
-const GIVE_UP_AFTER: Duration = Duration::from_secs(5);
+use crate::transaction::Tables;
 
 /// A stream's run, and its id within that run.
 pub type Stream = (u64, StreamId);
@@ -33,26 +30,75 @@ pub struct Cue {
     pub(crate) tables: Arc<Tables>,
 }
 
-/// An open target transaction, and how far it has read.
-pub struct Rehearsal(pub(crate) SpillReader);
-
-pub enum Direction {
+enum Direction {
     Continue(Cue),
     Finish(Job),
 }
 
-/// Follows the directions until the job comes, and returns it once it is applied.
-pub async fn perform(
+/// For `perform`.
+pub struct Directions(UnboundedReceiver<Direction>);
+
+struct Rehearsing {
+    stream: Stream,
+    cued_to: MessageId,
+    directions: UnboundedSender<Direction>,
+}
+
+/// Runs one rehearsal at a time, and each stream's at most once.
+#[derive(Default)]
+pub struct Director {
+    current: Option<Rehearsing>,
+    first_unrehearsed: Stream,
+}
+
+impl Director {
+    /// Gives the job back, unless it goes to the rehearsal of its transaction.
+    pub fn offer(&mut self, job: Job) -> Option<Job> {
+        let Some(current) = self.current.take_if(|current| job.ends(current.stream)) else { return Some(job) };
+        match current.directions.send(Direction::Finish(job)) {
+            Err(SendError(Direction::Finish(job))) => Some(job),
+            _ => None,
+        }
+    }
+
+    /// Cues or ends the current rehearsal. Returns the directions of a new one, if one should start.
+    pub fn direct(&mut self, receiver: &Receiver) -> Option<Directions> {
+        self.current.take_if(|current| current.directions.is_closed() || !receiver.awaits(current.stream));
+        let cue = receiver.cue(self.current.as_ref().map_or(self.first_unrehearsed, |current| current.stream))?;
+        let mut started = None;
+        let current = self.current.get_or_insert_with(|| {
+            let (directions, received) = mpsc::unbounded_channel();
+            (started, self.first_unrehearsed) = (Some(Directions(received)), (cue.stream.0, cue.stream.1 + 1));
+            Rehearsing { stream: cue.stream, cued_to: MessageId::default(), directions }
+        });
+        if current.stream == cue.stream && current.cued_to < cue.up_to {
+            current.cued_to = cue.up_to;
+            let _ = current.directions.send(Direction::Continue(cue));
+        }
+        started
+    }
+}
+
+/// Follows the directions until the job comes, and returns it once it is applied. Gives up whenever `patience` ends
+/// before the next direction.
+pub async fn perform<Patience: Future<Output = ()>>(
     writer: &mut dyn Writer,
-    mut directions: UnboundedReceiver<Direction>,
+    Directions(mut directions): Directions,
+    patience: impl Fn() -> Patience,
 ) -> Result<Option<Job>, Failure> {
-    let mut rehearsal = None;
+    let mut rehearsed = None;
     loop {
-        let direction = tokio::time::timeout(GIVE_UP_AFTER, directions.recv()).await;
-        match direction.unwrap_or_default() {
-            Some(Direction::Finish(job)) => return agent::apply_job(writer, &job, rehearsal).await.map(|()| Some(job)),
-            Some(Direction::Continue(cue)) => match agent::rehearse(writer, rehearsal, &cue).await {
-                Ok(further) => rehearsal = Some(further),
+        let direction = tokio::select! {
+            biased;
+            direction = directions.recv() => direction,
+            () = patience() => None,
+        };
+        match direction {
+            Some(Direction::Finish(job)) => {
+                return agent::finish_job(writer, &job, rehearsed).await.map(|()| Some(job));
+            }
+            Some(Direction::Continue(cue)) => match agent::rehearse(writer, rehearsed, &cue).await {
+                Ok(further) => rehearsed = Some(further),
                 Err(_) => break,
             },
             None => break,
@@ -62,7 +108,7 @@ pub async fn perform(
     writer.rollback().await.map_err(|error| Failure { error, position: Default::default() })?;
     while let Some(direction) = directions.recv().await {
         if let Direction::Finish(job) = direction {
-            return agent::apply_job(writer, &job, None).await.map(|()| Some(job));
+            return agent::apply_job(writer, &job).await.map(|()| Some(job));
         }
     }
     Ok(None)

@@ -39,7 +39,7 @@ pub struct SourceTable {
 pub enum Load {
     /// The target already has the rows.
     None,
-    /// Adds the source's rows to the target's.
+    /// Adds the source's rows to the target's. A keyless target must have none, and is emptied like any other.
     Append,
     /// Empties the target first.
     Replace,
