@@ -30,6 +30,8 @@ use crate::transaction::{Body, Spilled, Tables, Transaction};
 
 /// What planning and folding add to each change and each transaction, in bytes.
 const OVERHEAD: usize = 64;
+/// Larger groups were measured to be no faster, and their statements take several times their size in memory.
+const MOST_GROUP_BYTES: usize = 2 << 20;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Limits {
@@ -110,7 +112,7 @@ impl Receiver {
             scheduler: Scheduler::new(
                 limits.agents,
                 limits.least_group_bytes,
-                limits.window_bytes.div_ceil(limits.agents),
+                limits.window_bytes.div_ceil(limits.agents).min(MOST_GROUP_BYTES),
             ),
             tables: Arc::default(),
             shapes: HashMap::new(),

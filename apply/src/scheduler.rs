@@ -17,6 +17,9 @@ use petgraph::unionfind::UnionFind;
 use crate::footprint::{ALONE, Access, Footprint, Mode};
 use crate::transaction::Transaction;
 
+/// A whole window can turn out to be one component.
+const MOST_GROUPS_IN_A_WINDOW: usize = 4;
+
 pub type GroupId = u64;
 
 #[derive(Default)]
@@ -122,7 +125,7 @@ impl Scheduler {
         let all = std::mem::take(&mut self.accesses);
         let (mut window, mut used, mut weight) = (Vec::new(), 0, 0);
         for (transaction, count) in &self.unplanned {
-            if weight >= idle * self.most_weight {
+            if weight >= idle.min(MOST_GROUPS_IN_A_WINDOW) * self.most_weight {
                 break;
             }
             window.push(&all[used..used + count]);
@@ -179,7 +182,7 @@ impl Scheduler {
         let newest = self.groups.iter().rposition(Group::is_waiting).filter(|&at| {
             let group = &self.groups[at];
             let is_covered = awaited.iter().all(|id| *id == group.id || group.waits_for.contains(id));
-            is_covered && group.weight < self.agents * self.most_weight / 2
+            is_covered && group.weight < 2 * self.most_weight
         });
         newest.or_else(|| {
             let at = self.new_group();

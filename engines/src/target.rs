@@ -119,6 +119,6 @@ pub trait Writer: Send {
     /// table has been altered since it was described.
     async fn diagnose(&mut self, table: &TargetTable, row: Row<'_>) -> Result<Option<usize>>;
 
-    /// The next few spilled parts of a stream.
-    async fn parts(&mut self, stream: StreamId, after: MessageId) -> Result<Vec<Message>>;
+    /// The next spilled parts of a stream, at most `limit` of them.
+    async fn parts(&mut self, stream: StreamId, after: MessageId, limit: u32) -> Result<Vec<Message>>;
 }

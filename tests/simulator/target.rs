@@ -120,10 +120,10 @@ impl Target {
         found
     }
 
-    pub fn parts(&self, stream: StreamId, after: MessageId) -> Vec<Message> {
+    pub fn parts(&self, stream: StreamId, after: MessageId, limit: u32) -> Vec<Message> {
         trace::reach(Path::AppliedFromSpill);
         let of_run = self.spilled(stream, after).filter(|part| part.head.id.run == after.run);
-        of_run.take(PARTS_AT_A_TIME).cloned().collect()
+        of_run.take(PARTS_AT_A_TIME.min(limit as usize)).cloned().collect()
     }
 
     pub fn store(&mut self, checkpoint: &Checkpoint) {

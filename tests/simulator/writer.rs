@@ -214,7 +214,7 @@ impl Writer for Agent {
         Ok(None)
     }
 
-    async fn parts(&mut self, stream: StreamId, after: MessageId) -> Result<Vec<Message>> {
-        self.call(|statement| Ok(statement.target.parts(stream, after))).await
+    async fn parts(&mut self, stream: StreamId, after: MessageId, limit: u32) -> Result<Vec<Message>> {
+        self.call(|statement| Ok(statement.target.parts(stream, after, limit))).await
     }
 }

@@ -154,9 +154,15 @@ pub async fn next_parked(db: &dyn Sql, queue: &str, last: MessageId) -> Result<O
     Ok(all(db, sql, &values, |row| Message::open(row.bytes()?)).await?.pop())
 }
 
-pub(crate) async fn parts(db: &dyn Sql, queue: &str, stream: StreamId, after: MessageId) -> Result<Vec<Message>> {
+pub(crate) async fn parts(
+    db: &dyn Sql,
+    queue: &str,
+    stream: StreamId,
+    after: MessageId,
+    limit: u32,
+) -> Result<Vec<Message>> {
     let sql = "select message from {asn}.ibmqrep_spill where recvq = $1 and stream = $2 and run = $3 and number > $4
-               order by number limit 8";
-    let values = [queue.into(), stream.into(), after.run.into(), after.number.into()];
+               order by number limit $5";
+    let values = [queue.into(), stream.into(), after.run.into(), after.number.into(), limit.into()];
     all(db, sql, &values, |row| Message::open(row.bytes()?)).await
 }

@@ -300,7 +300,7 @@ impl Writer for Agent {
         Ok(None)
     }
 
-    async fn parts(&mut self, stream: StreamId, after: MessageId) -> Result<Vec<Message>> {
-        progress::parts(&self.db, &self.queue, stream, after).await
+    async fn parts(&mut self, stream: StreamId, after: MessageId, limit: u32) -> Result<Vec<Message>> {
+        progress::parts(&self.db, &self.queue, stream, after, limit).await
     }
 }
