@@ -27,7 +27,10 @@ use pgoutput::Frame;
 const BATCHES_IN_FLIGHT: usize = 8;
 const IDLE_WAKE: Duration = Duration::from_millis(100);
 const REPORT_EVERY: Duration = Duration::from_secs(1);
-const BACKLOG_PAUSE: Duration = Duration::from_millis(8);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
+const LONGEST_PAUSE: Duration = Duration::from_millis(8);
+/// The pause adapts so that about this much piles up: far more would fill the walsender's buffer, and stall it.
+const BURST_BYTES: usize = 256 << 10;
 const BLOCKED_PAUSE: Duration = Duration::from_millis(2);
 /// A shorter read means that we have caught up with what the walsender has sent.
 const LONG_READ_BYTES: usize = 8 << 10;
@@ -85,7 +88,7 @@ struct Reader {
 
 impl Reader {
     fn run(&mut self) -> Result<()> {
-        let mut drained_at = None::<Instant>;
+        let (mut drained_at, mut pause) = (None::<Instant>, LONGEST_PAUSE);
         while !self.sender.is_closed() {
             let mut events = Vec::new();
             let mut decoded = Ok(());
@@ -100,15 +103,18 @@ impl Reader {
             decoded?;
             self.report_if_due()?;
             if let Some(drained_at) = drained_at.filter(|_| self.decoder.is_behind()) {
-                std::thread::sleep(BACKLOG_PAUSE.saturating_sub(drained_at.elapsed()));
+                std::thread::sleep(pause.saturating_sub(drained_at.elapsed()));
             }
-            drained_at = self.read()?.then(Instant::now);
+            let bytes = self.read()?;
+            drained_at = (bytes < BATCH_BYTES).then(Instant::now);
+            pause =
+                if bytes > BURST_BYTES { pause * 3 / 4 } else { pause * 9 / 8 }.clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
         }
         Ok(())
     }
 
-    /// Reads a batch, and returns whether that was all there is for now.
-    fn read(&mut self) -> Result<bool> {
+    /// Reads a batch, or all there is for now, and returns its size.
+    fn read(&mut self) -> Result<usize> {
         let mut count = self.stream.fill()?;
         if count == 0 {
             self.decoder.caught_up();
@@ -118,7 +124,7 @@ impl Reader {
             count = self.stream.fill_without_waiting()?;
             total += count;
         }
-        Ok(total < BATCH_BYTES)
+        Ok(total)
     }
 
     fn handle(&mut self, tag: u8, body: Bytes, events: &mut Vec<Event>) -> Result<()> {
