@@ -150,12 +150,12 @@ impl Waiter<'_> {
         self.problems.iter().any(|problem| problem.is_stop)
     }
 
-    /// True once every goal is reached. Only floors are read often; loads are looked at once in each call.
+    /// True once every goal is reached.
     async fn poll(&mut self, until: Instant) -> Result<bool> {
         let Some(goals) = &mut self.goals else { return Ok(false) };
-        let mut is_first_look = true;
+
         while Instant::now() < until {
-            for goal in goals.iter_mut().filter(|goal| is_first_look || !goal.has_passed_marker) {
+            for goal in goals.iter_mut() {
                 match goal.look(&mut self.observer, &mut self.markers).await {
                     // The next health check connects again.
                     Err(error) if error.outcome() == Outcome::Retry => {}
@@ -166,7 +166,7 @@ impl Waiter<'_> {
             if goals.is_empty() {
                 return Ok(true);
             }
-            is_first_look = false;
+
             sleep((self.began.elapsed() / 50).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
         }
         Ok(false)

@@ -32,8 +32,10 @@ pub async fn pass_existing_rows(db: &Connection, name: &TableName) -> Result<()>
         let is_number = matches!(&*types.structure(attribute.type_oid), "int2" | "int4" | "int8" | "numeric");
         let Some(sequence) = attribute.sequence.filter(|_| is_number) else { continue };
         let (column, rows) = (identifier(&attribute.name), table.rows_sql());
-        let sql = format!("select array_remove(array[min({column}), max({column})], null)::int8[] from {rows}");
-        if let [low, high] = db.value::<Vec<i64>>(&sql, &[]).await?[..] {
+        let sql =
+            format!("select min({column})::int8, max({column})::int8 from {rows} having min({column}) is not null");
+        for row in db.rows(&sql, &[]).await? {
+            let (low, high) = (db.checked(row.try_get(0))?, db.checked(row.try_get(1))?);
             widen(&mut sequences.written, sequence, (low, high));
         }
     }
