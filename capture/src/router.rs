@@ -123,7 +123,7 @@ impl Router {
             Event::Change(transaction, change) => self.change(transaction, &change),
             Event::Truncate { transaction, scope, table, part } => {
                 self.enter(transaction).tables.insert(table);
-                for route in self.routes.of_tables(&[table], &Layout::default()).iter() {
+                for route in &self.routes.of_truncate(table) {
                     let (shape, before) = (route.encoded.id, Row::default());
                     self.send(route, &Change { op: Op::Truncate, shape, scope, before, after: Row(&part) });
                 }
@@ -156,7 +156,7 @@ impl Router {
     fn change(&mut self, transaction: TransactionId, change: &RowChange) {
         self.enter(transaction).tables.extend(&change.relation.tables);
         let (op, scope, before, after) = (change.op, change.scope, Row(&change.before), Row(&change.after));
-        for route in self.routes.of(&change.relation).iter() {
+        for route in self.routes.of(&change.relation, op).iter() {
             // The new row must name its own key, which for a keyless table is all of it.
             let key = &route.shape.layout.key;
             let lacks_key =

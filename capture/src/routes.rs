@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use hashbrown::HashMap;
+use qrep_common::change::Op;
 use qrep_common::definition::{QueueMap, TableId};
 use qrep_common::shape::{Layout, Shape};
 use qrep_common::wire::{EncodedShape, LoadCursor, SubscriptionRecord};
@@ -28,7 +29,7 @@ pub struct Routes {
     queues: Vec<String>,
     subscriptions: BTreeMap<String, SubscriptionRecord>,
     by_table: HashMap<TableId, Vec<String>>,
-    cache: HashMap<u64, Rc<[Rc<Route>]>>,
+    cache: HashMap<(u64, bool), Rc<[Rc<Route>]>>,
 }
 
 impl Routes {
@@ -64,34 +65,51 @@ impl Routes {
 
     /// With an empty layout, this is the route of a truncate.
     pub fn route(&self, name: &str, layout: &Layout) -> Option<Rc<Route>> {
+        self.route_within(name, layout, None)
+    }
+
+    /// `partition` comes with whether the change must find a row.
+    fn route_within(&self, name: &str, layout: &Layout, partition: Option<(&String, bool)>) -> Option<Rc<Route>> {
         let SubscriptionRecord { definition, load } = self.subscriptions.get(name)?;
-        let mut layout = layout.clone();
-        if layout.key.is_empty() {
-            let position = |name: &String| layout.columns.iter().position(|column| column.name == *name);
-            layout.key = definition.source.key.iter().map(position).collect::<Option<_>>().unwrap_or_default();
-            layout.key.sort_unstable();
-        }
+        let position = |name: &String| layout.columns.iter().position(|column| column.name == *name);
+        let mut key: Vec<usize> = definition.source.key.iter().map(position).collect::<Option<_>>().unwrap_or_default();
+        key.sort_unstable();
+        // A partition's own key says nothing about the others, so it is used only where the log gives no better one.
+        let (key, partition) = match partition {
+            _ if layout.key.is_empty() || layout.key == key => (key, None),
+            Some((_, false)) => (key, None),
+            Some((partition, true)) => (layout.key.clone(), Some(partition.clone())),
+            None => (layout.key.clone(), None),
+        };
+        let layout = Layout { key, ..layout.clone() };
         let is_withheld = load.is_some() && definition.source.key.is_empty();
         let loading = load.is_some() && !is_withheld;
-        let shape = Shape { subscription: name.to_owned(), target: definition.target.clone(), layout, loading };
+        let shape =
+            Shape { subscription: name.to_owned(), target: definition.target.clone(), partition, layout, loading };
         let (queue, encoded) = (self.queue(&definition.queue_map)?, EncodedShape::new(&shape));
         Some(Rc::new(Route { queue, encoded, shape, is_watched: load.is_some(), is_withheld }))
     }
 
-    pub fn of_tables(&self, tables: &[TableId], layout: &Layout) -> Rc<[Rc<Route>]> {
-        let names = tables.iter().filter_map(|table| self.by_table.get(table)).flatten();
-        names.filter_map(|name| self.route(name, layout)).collect()
+    fn names(&self, table: TableId) -> impl Iterator<Item = &String> {
+        self.by_table.get(&table).into_iter().flatten()
     }
 
-    pub fn of(&mut self, relation: &Relation) -> Rc<[Rc<Route>]> {
-        if let Some(routes) = self.cache.get(&relation.serial) {
+    pub fn of_truncate(&self, table: TableId) -> Vec<Rc<Route>> {
+        self.names(table).filter_map(|name| self.route(name, &Layout::default())).collect()
+    }
+
+    pub fn of(&mut self, relation: &Relation, op: Op) -> Rc<[Rc<Route>]> {
+        let finds_row = op != Op::Insert;
+        if let Some(routes) = self.cache.get(&(relation.serial, finds_row)) {
             return routes.clone();
         }
         if self.cache.len() >= MOST_CACHED {
             self.cache.clear();
         }
-        let routes = self.of_tables(&relation.tables, &relation.layout);
-        self.cache.insert(relation.serial, routes.clone());
+        let partition = relation.partition.as_ref().map(|name| (name, finds_row));
+        let names = relation.tables.iter().flat_map(|&table| self.names(table));
+        let routes: Rc<[_]> = names.filter_map(|name| self.route_within(name, &relation.layout, partition)).collect();
+        self.cache.insert((relation.serial, finds_row), routes.clone());
         routes
     }
 }

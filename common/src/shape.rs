@@ -71,6 +71,8 @@ impl Layout {
 pub struct Shape {
     pub subscription: String,
     pub target: TableName,
+    /// Set where the key is unique only within one partition: the target's partition of this name is written.
+    pub partition: Option<String>,
     pub layout: Layout,
     /// The target holds only some of the rows so far, so a missing one is no conflict.
     pub loading: bool,

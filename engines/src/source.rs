@@ -21,6 +21,8 @@ pub struct Relation {
     pub serial: u64,
     /// The published tables that its rows belong to: itself, or those of which it is a partition.
     pub tables: Vec<TableId>,
+    /// Its own name, if it is a partition of one of them.
+    pub partition: Option<String>,
     /// Its key is empty where before-images are whole, and the subscription's key then applies.
     pub layout: Layout,
 }

@@ -129,3 +129,33 @@ fn sets_of_rows_with_array_columns_are_written() {
     test.expect("select (select count(*) from tagged where 'b' = any(tags)), count(m) from loose", &["123|330"]);
     test.expect_equal(&["tagged", "loose"]);
 }
+
+#[test]
+fn a_sequence_is_found_behind_a_cast_or_a_domain() {
+    let mut test = Fixture::replicating(
+        r#"create sequence "it's"; create sequence hidden; create domain ticket as int default nextval('hidden');
+           create table stubs (id int primary key default nextval('"it''s"')::int, t ticket)"#,
+        &["stubs"],
+    );
+    test.at_source("insert into stubs values (40, 70)");
+    test.expect(r#"select nextval('"it''s"'), nextval('hidden')"#, &["41|71"]);
+}
+
+#[test]
+fn awkward_values_and_names_arrive() {
+    let mut test = Fixture::new("");
+    test.at_source("create table odd (first int, query tsquery, ratio float8)");
+    test.at_target("create table odd (first int, query tsquery, ratio numeric)");
+    test.replicate(&["odd"]);
+    test.at_source("insert into odd values (1, to_tsquery('english', 'the'), 0.1::float8 + 0.2::float8)");
+    test.settle();
+    test.at_source("update odd set first = 2");
+    test.expect("table odd", &["2||0.30000000000000004"]);
+}
+
+#[test]
+fn a_target_column_that_nothing_would_fill_is_refused() {
+    let test = Fixture::new("create table notes (id int primary key)");
+    test.at_target("alter table notes add owner text not null");
+    test.expect_script("CREATE QSUB USING REPLQMAP A_TO_B (notes);", 1, &["notes", "owner", "default"]);
+}

@@ -102,3 +102,32 @@ fn a_target_whose_key_is_not_unique_still_gets_one_row() {
     test.at_source("insert into stock values (2, 2)");
     test.expect("select * from stock order by id", &["1|1", "2|2"]);
 }
+
+#[test]
+fn a_clash_on_a_generated_column_or_under_another_collation_removes_the_targets_row() {
+    let mut test = Fixture::replicating(
+        "create collation blind (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+         create table parts (id int primary key, n int, twice int generated always as (2 * n) stored unique, code text);
+         create unique index on parts (code collate blind)",
+        &["parts"],
+    );
+    test.at_target("insert into parts (id, n, code) values (8, 1, 'x'), (9, 5, 'AB')");
+    test.at_source("insert into parts (id, n, code) values (1, 1, 'y'), (2, 2, 'ab')");
+    test.expect("select id from parts order by id", &["1", "2"]);
+    test.expect_now("select target_row ->> 'id' from asn.ibmqrep_exceptions order by 1", &["8", "9"]);
+}
+
+#[test]
+fn a_trigger_that_skips_an_update_is_no_missing_row() {
+    let mut test = Fixture::new("create table flags (id int primary key, n int)");
+    test.at_target(
+        "create trigger calm before update on flags for each row execute function suppress_redundant_updates_trigger();
+         alter table flags enable always trigger calm; create table seen (id int);
+         create rule watch as on delete to flags do also insert into public.seen values (old.id);
+         alter table flags enable always rule watch",
+    );
+    test.replicate(&["flags"]);
+    test.at_source("insert into flags values (1, 1), (2, 2); update flags set n = n; delete from flags where id = 2");
+    test.expect_equal(&["flags"]);
+    test.expect_now("table seen", &["2"]);
+}

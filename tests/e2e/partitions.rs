@@ -112,3 +112,36 @@ fn one_partition_is_truncated_by_hash_or_by_its_condition() {
     test.expect("select (select count(*) from spread_0), exists (table spread_1), id from sales", &["0|t|2"]);
     test.expect_equal(&["spread"]);
 }
+
+/// Until it gets a full replica identity, the log names its rows by a key that other partitions repeat.
+#[test]
+fn a_new_partitions_own_key_reaches_no_other_partition() {
+    let mut test = sales(&schema(""));
+    test.at_target("create table sales_2025 partition of sales (primary key (id)) for values in (2025)");
+    test.at_source("truncate sales; insert into sales values (1, 2023, 'old'), (2, 2023, 'old')");
+    test.at_source(
+        "create table sales_2025 partition of sales (primary key (id)) for values in (2025);
+         insert into sales values (1, 2025, 'new'), (2, 2025, 'new');
+         update sales_2025 set item = 'edited' where id = 1; delete from sales_2025 where id = 2",
+    );
+    test.expect("select * from sales order by year, id", &["1|2023|old", "2|2023|old", "1|2025|edited"]);
+    test.expect_equal(&["sales"]);
+}
+
+#[test]
+fn changes_arrive_from_partitions_that_have_left_since() {
+    let mut test = sales(&schema(", primary key (id, year)"));
+    test.as_backlog(&[
+        "truncate sales_2024",
+        "delete from sales; insert into sales values (9, 2023, 'last')",
+        "alter table sales detach partition sales_2023; drop table sales_2024",
+    ]);
+    test.expect("table sales", &["9|2023|last"]);
+}
+
+#[test]
+fn an_unlogged_partition_is_named() {
+    let mut test = sales(&schema(", primary key (id, year)"));
+    test.at_source("create unlogged table sales_2025 partition of sales for values in (2025)");
+    test.expect_stop(&["sales_2025", "SET LOGGED"]);
+}

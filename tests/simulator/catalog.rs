@@ -52,7 +52,7 @@ pub fn relation(settings: &Settings, table: Table) -> Arc<Relation> {
     if settings.has_whole_images[table] {
         layout.key.clear();
     }
-    Arc::new(Relation { serial: table as u64, tables: vec![table as u64], layout })
+    Arc::new(Relation { serial: table as u64, tables: vec![table as u64], partition: None, layout })
 }
 
 fn hash(value: &[u8]) -> u64 {

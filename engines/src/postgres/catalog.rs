@@ -47,8 +47,10 @@ pub struct Attribute {
     /// Where it is not the type's own.
     pub collation: Option<String>,
     pub is_deterministic: bool,
-    /// The sequence whose next value is exactly its default.
+    pub has_type_default: bool,
+    /// The sequence whose next value is its default, casts apart.
     pub sequence: Option<u32>,
+    pub sequence_options: Option<String>,
 }
 
 const TABLE: &str = "
@@ -59,16 +61,23 @@ const TABLE: &str = "
         array(select to_json(a) from (
             select attname as name, atttypid::int8 as type_oid, atttypmod as modifier,
                 format_type(atttypid, atttypmod) as declared_type, attnotnull as not_null, attgenerated as generated,
-                attidentity as identity, pg_get_expr(adbin, adrelid) as expression,
-                nullif(attcollation, (select typcollation from pg_type t where t.oid = atttypid))::regcollation::text
-                    as collation,
+                attidentity as identity, own.expression, typdefaultbin is not null as has_type_default,
+                nullif(attcollation, typcollation)::regcollation::text as collation,
                 coalesce((select collisdeterministic from pg_collation l where l.oid = attcollation), true)
                     as is_deterministic,
-                case when attidentity <> '' then pg_get_serial_sequence(c.oid::regclass::text, attname)::regclass::oid
-                     else (select refobjid from pg_depend where classid = 'pg_attrdef'::regclass and objid = d.oid
-                           and pg_get_expr(adbin, adrelid) = format('nextval(%L::regclass)', refobjid::regclass))
-                end::int8 as sequence
-            from pg_attribute left join pg_attrdef d on (adrelid, adnum) = (attrelid, attnum)
+                sequence::int8,
+                (select format(' (increment %s minvalue %s maxvalue %s start %s)', seqincrement, seqmin, seqmax, seqstart)
+                 from pg_sequence where seqrelid = sequence and seqtypid = atttypid) as sequence_options
+            from pg_attribute join pg_type t on t.oid = atttypid
+                left join pg_attrdef d on (adrelid, adnum) = (attrelid, attnum),
+                -- Naming the table costs time for each of its columns, and only a generated one can refer to it.
+                lateral (select pg_get_expr(adbin, case when attgenerated = '' then 0 else adrelid end)) own(expression),
+                lateral (select case
+                    when attidentity <> '' then pg_get_serial_sequence(c.oid::regclass::text, attname)
+                    else replace(substring(coalesce(own.expression, pg_get_expr(typdefaultbin, 0))
+                        from '^[(]*nextval[(]''((?:[^'']|'''')*)''::regclass[)](?:[)]::[a-z]+)*$'), '''''', '''')
+                    end) named(name),
+                lateral (select named.name::regclass::oid) s(sequence)
             where attrelid = c.oid and attnum > 0 and not attisdropped order by attnum) a) as attributes
     from pg_class c join pg_namespace n on n.oid = relnamespace where c.oid = $1";
 
@@ -99,6 +108,9 @@ pub struct IndexPart {
     pub column: Option<String>,
     pub sql: String,
     pub is_deterministic: bool,
+    /// ` collate …`, or empty.
+    pub collate: String,
+    pub operator_schema: String,
 }
 
 impl Index {
@@ -116,6 +128,9 @@ const INDEXES: &str = "
         array(select json_build_object(
                 'column', (select attname from pg_attribute where (attrelid, attnum) = (indrelid, indkey[k - 1])),
                 'sql', pg_get_indexdef(indexrelid, k, false),
+                'collate', coalesce(' collate ' || nullif(indcollation[k - 1], 0)::regcollation, ''),
+                'operator_schema', (select nspname from pg_opclass o join pg_type t on t.oid = opcintype
+                                    join pg_namespace n on n.oid = typnamespace where o.oid = indclass[k - 1]),
                 'is_deterministic',
                 coalesce((select collisdeterministic from pg_collation l where l.oid = indcollation[k - 1]), true))
               from generate_series(1, indnkeyatts) k order by k) as parts,
@@ -155,6 +170,15 @@ const FOREIGN_KEYS: &str = "
 /// Where the named columns are, if all are there.
 pub fn positions(columns: &[Column], names: &[String]) -> Option<Vec<usize>> {
     names.iter().map(|name| columns.iter().position(|column| column.name == *name)).collect()
+}
+
+/// The collation under which some index can find a column's values, where that cannot change which are equal.
+pub fn index_collation<'a>(indexes: &'a [Index], attribute: &Attribute) -> &'a str {
+    let unique_first = indexes.iter().filter(|index| index.is_unique).chain(indexes);
+    let mut parts =
+        unique_first.filter(|index| index.is_valid && index.predicate.is_none()).flat_map(|index| &index.parts);
+    let part = parts.find(|part| part.column.as_ref() == Some(&attribute.name));
+    part.filter(|part| part.is_deterministic && attribute.is_deterministic).map_or("", |part| &part.collate)
 }
 
 impl Table {

@@ -45,3 +45,13 @@ create table if not exists {asn}.ibmqrep_signal (
     signal_subtype text not null,
     signal_input_in text not null
 );
+
+create table if not exists {asn}.ibmqrep_partitions (
+    partition_id oid not null,
+    source_id oid not null,
+    name text not null,
+    bound text not null,
+    condition text not null,
+    gone_at pg_lsn,
+    primary key (partition_id, source_id)
+);

@@ -4,6 +4,7 @@ mod catalog;
 mod connection;
 mod locks;
 mod log;
+mod partitions;
 mod publication;
 mod quoting;
 mod raw;

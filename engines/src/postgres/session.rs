@@ -20,7 +20,9 @@ const DEFAULT_SCHEMA: Spelling<'static> = Spelling { text: "public", exact: true
 /// The first is the one whose presence marks the side.
 fn control_tables(side: Side) -> &'static [&'static str] {
     match side {
-        Side::Capture => &["ibmqrep_capparms", "ibmqrep_sendqueues", "ibmqrep_subs", "ibmqrep_signal"],
+        Side::Capture => {
+            &["ibmqrep_capparms", "ibmqrep_sendqueues", "ibmqrep_subs", "ibmqrep_signal", "ibmqrep_partitions"]
+        }
         // The exceptions stay: they may hold the only copy of a row.
         Side::Apply => {
             &["ibmqrep_applyparms", "ibmqrep_recvqueues", "ibmqrep_targets", "ibmqrep_donemsg", "ibmqrep_spill"]
@@ -203,7 +205,7 @@ impl Session for Connection {
     }
 
     async fn tend_published(&self) -> Result<()> {
-        self.identify_new_partitions().await
+        self.tend_partitions().await
     }
 
     async fn advance_sequences(&self, table: &TableName) -> Result<()> {

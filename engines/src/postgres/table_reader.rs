@@ -141,13 +141,15 @@ impl TableReader for Reader {
             (name, true) => format!("case when num_nulls(t.{name}) = 0 then format('%s', t.{name}) end"),
             (name, false) => format!("t.{name}"),
         });
-        let key_columns = layout.key_columns();
+        let (key_columns, indexes) = (layout.key_columns(), db.indexes(oid).await?);
         let key = catalog::positions(&key_columns, &source.key).unwrap_or_default().into_iter().filter_map(|cell| {
             let column = &key_columns[cell];
-            let (base, _) = types.base(table.attribute(&column.name)?.type_oid, -1)?;
+            let attribute = table.attribute(&column.name)?;
+            let (base, _) = types.base(attribute.type_oid, -1)?;
+            let collate = catalog::index_collation(&indexes, attribute);
             Some(KeyPart {
                 cell,
-                column: format!("t.{}::{}", identifier(&column.name), base.name),
+                column: format!("t.{}::{}{collate}", identifier(&column.name), base.name),
                 cast: format!("{}::{}", if column.kind.as_text { "::text" } else { "" }, base.name),
                 operator_schema: base.operator_schema().to_owned(),
             })

@@ -11,6 +11,8 @@ use serde::Deserialize;
 use super::Format;
 use super::connection::Connection;
 
+/// A server rejects the binary form that it gives their empty values.
+const UNREADABLE_WHEN_EMPTY: [&str; 3] = ["tsquery", "oidvector", "int2vector"];
 pub const BUILT_IN: &str = "pg_catalog";
 
 #[derive(Debug, Deserialize)]
@@ -73,6 +75,11 @@ impl Types {
     pub fn structure(&self, oid: u32) -> String {
         let Some((info, _)) = self.base(oid, -1) else { return String::new() };
         let inner = |oid, modifier| match self.base(oid, modifier) {
+            // Here a built-in type's OID is embedded and checked, so `varchar` cannot be read as `text`.
+            Some((inner, -1)) if inner.short_name == "varchar" => "varchar".into(),
+            Some((inner, modifier)) if modifier >= 0 && inner.class == 'b' && inner.element == 0 => {
+                format!("{}({modifier})", inner.short_name)
+            }
             Some((_, modifier)) if modifier >= 0 => format!("{}({modifier})", self.structure(oid)),
             _ => self.structure(oid),
         };
@@ -85,20 +92,20 @@ impl Types {
                     info.fields.iter().map(|(name, oid, modifier)| format!("{name} {}", inner(*oid, *modifier)));
                 format!("({})", super::quoting::joined(fields, ", "))
             }
-            // A built-in element's OID is checked, so `varchar[]` cannot be read as `text[]`.
-            _ if info.short_name == "_varchar" => "varchar[]".into(),
+
             _ if info.element != 0 && info.name.ends_with("[]") => format!("{}[]", inner(info.element, -1)),
             _ if info.short_name == "varchar" => "text".into(),
             _ => info.short_name.clone(),
         }
     }
 
-    /// Whether it holds, at any depth, a catalog OID or something without a binary form.
+    /// Whether it holds, at any depth, a catalog OID or something without a dependable binary form.
     fn is_unportable(&self, oid: u32) -> bool {
         let Some((info, _)) = self.base(oid, -1) else { return false };
         let mut inner = [info.element, info.subtype].into_iter().chain(info.fields.iter().map(|field| field.1));
         !info.has_binary
-            || info.schema == BUILT_IN && info.short_name.starts_with("reg")
+            || info.schema == BUILT_IN
+                && (info.short_name.starts_with("reg") || UNREADABLE_WHEN_EMPTY.contains(&&*info.short_name))
             || inner.any(|oid| self.is_unportable(oid))
     }
 

@@ -7,13 +7,12 @@ use qrep_common::definition::TableId;
 use qrep_common::row::{self, Cell};
 use qrep_common::shape::Layout;
 use qrep_common::{Kind, Result};
-use serde::Deserialize;
 
 use super::pgoutput::Description;
 use crate::postgres::Format;
-use crate::postgres::catalog::TREE;
 use crate::postgres::connection::Connection;
 use crate::postgres::locks::Patience;
+use crate::postgres::partitions::Partition;
 use crate::postgres::types::Types;
 use crate::source::Relation;
 
@@ -45,6 +44,11 @@ pub async fn recheck_strays(db: &Connection, xid: u32, strays: &[u32]) -> Result
         if !published_tables(db, relation).await?.is_empty() {
             return Err(Kind::Outdated.because("a transaction wrote a partition that it had just made"));
         }
+        if db.former_tables(relation).await?.is_empty() {
+            tracing::warn!(
+                "relation {relation} has left the publication's tables; changes to it since it was last seen are not sent"
+            );
+        }
     }
     Ok(())
 }
@@ -69,24 +73,26 @@ pub async fn learn(
     let layout = Layout { links: db.links(description.oid, &columns).await?, columns, key };
     let mut tables = published_tables(db, description.oid).await?;
     let is_stray = tables.is_empty();
+    if is_stray {
+        tables.extend(db.former_tables(description.oid).await?.into_iter().map(TableId::from));
+    }
+    if tables.is_empty() {
+        tables.extend(earlier.iter().flat_map(|earlier| &earlier.relation.tables));
+    }
+    let partition =
+        tables.iter().any(|&table| table != TableId::from(description.oid)).then(|| description.name.clone());
+    let relation = Relation { serial, tables, partition, layout };
     let relation = match earlier.map(|earlier| &earlier.relation) {
-        Some(old) if old.layout == layout && old.tables == tables => old.clone(),
-        old => {
-            // A partition that has been dropped or detached since still belonged to its table at this place in the log.
-            tables.extend(old.filter(|_| is_stray).iter().flat_map(|old| &old.tables));
-            Arc::new(Relation { serial, tables, layout })
+        Some(old)
+            if (&old.layout, &old.tables, &old.partition)
+                == (&relation.layout, &relation.tables, &relation.partition) =>
+        {
+            old.clone()
         }
+        _ => Arc::new(relation),
     };
     let is_signal_table = description.schema == db.address.control_schema && description.name == "ibmqrep_signal";
     Ok(Known { is_signal_table, is_stray, relation, order, description })
-}
-
-#[derive(Deserialize)]
-struct Partition {
-    oid: u32,
-    name: String,
-    bound: Option<String>,
-    condition: Option<String>,
 }
 
 /// What truncating `leaves` removes from each table that they belong to: all of it, or one partition at a time.
@@ -94,23 +100,18 @@ pub async fn truncated(db: &Connection, leaves: &[Arc<Known>]) -> Result<Vec<(Ta
     let mut tables: Vec<TableId> = leaves.iter().flat_map(|leaf| leaf.relation.tables.iter().copied()).collect();
     tables.sort_unstable();
     tables.dedup();
-    let is_truncated = |oid: u32| leaves.iter().any(|leaf| leaf.description.oid == oid);
-    let all_leaves = &format!("select oid from pg_class where oid = any({TREE}) and relkind <> 'p'");
-    let describe = "select oid::int8, relname as name, pg_get_expr(relpartbound, 0) as bound,
-        pg_get_partition_constraintdef(oid) as condition from pg_class where oid = any($1)";
     let mut removed = Vec::new();
     for table in tables {
-        let members: Vec<u32> =
-            if is_truncated(table as u32) { Vec::new() } else { db.column(all_leaves, &[&(table as u32)]).await? };
-        if members.iter().all(|&member| is_truncated(member)) {
+        let own = leaves.iter().filter(|leaf| leaf.relation.tables.contains(&table));
+        let own: Vec<u32> = own.map(|leaf| leaf.description.oid).collect();
+        let root = table as u32;
+        if own.contains(&root) || db.partitions_of(root).await?.iter().all(|member| own.contains(member)) {
             removed.push((table, Bytes::new()));
             continue;
         }
-        let members: Vec<u32> = members.into_iter().filter(|&member| is_truncated(member)).collect();
-        let mut partitions: Vec<Partition> = db.structs(describe, &[&members]).await?;
-        partitions.sort_by_key(|partition| partition.oid);
-        for Partition { name, bound, condition, .. } in partitions {
-            let part = [name, bound.unwrap_or_default(), condition.unwrap_or_else(|| "true".into())];
+        for oid in own {
+            let Some(Partition { name, bound, condition }) = db.partition(oid).await? else { continue };
+            let part = [name, bound, condition];
             removed.push((table, row::encode(part.iter().map(|text| Cell::Value(text.as_bytes()))).into()));
         }
     }

@@ -60,7 +60,8 @@ pub struct Binding {
     back: Option<String>,
     /// Padding and trailing zeros change the text of a value, but not the value.
     may_differ_in_text: bool,
-    base_type: String,
+    /// What follows the column in a comparison, so that its index applies.
+    as_indexed: String,
     operator_schema: String,
     /// The source's bytes can be stored as they are.
     pub is_direct: bool,
@@ -104,7 +105,13 @@ fn equality(source: &ColumnType, target: &str) -> Option<EqualityHash> {
 /// The casts from one type to another: through text, unless the database has a cast of its own.
 async fn casts(db: &Connection, from: &str, to: &str, sized: &str) -> Result<String> {
     let sql = "select $1 = $2 or exists (select from pg_cast where castsource = to_regtype($1) and casttarget = to_regtype($2))";
-    Ok(if db.value(sql, &[&from, &to]).await? { format!("::{sized}") } else { format!("::text::{sized}") })
+    // The cast from a float keeps only the digits that are sure, and its text has them all.
+    let drops_digits = matches!(from, "real" | "double precision") && to == "numeric";
+    Ok(if !drops_digits && db.value(sql, &[&from, &to]).await? {
+        format!("::{sized}")
+    } else {
+        format!("::text::{sized}")
+    })
 }
 
 /// A type of the target's that can read the source's values, and whether arrays of it exist.
@@ -125,7 +132,13 @@ async fn carrier(db: &Connection, source: &ColumnType, same: Option<&TypeInfo>) 
 
 impl Binding {
     /// `None` if the target has no way to read the source's type.
-    pub async fn new(db: &Connection, types: &Types, source: &ColumnType, target: &Attribute) -> Result<Option<Self>> {
+    pub async fn new(
+        db: &Connection,
+        types: &Types,
+        source: &ColumnType,
+        target: &Attribute,
+        collate: &str,
+    ) -> Result<Option<Self>> {
         let Some((base, modifier)) = types.base(target.type_oid, target.modifier) else { return Ok(None) };
         let structure = types.structure(target.type_oid);
         let is_same = source.structure == structure || source.structure.is_empty();
@@ -154,7 +167,7 @@ impl Binding {
             declared_type: target.declared_type.clone(),
             back,
             may_differ_in_text: matches!(source.structure.trim_end_matches("[]"), "numeric" | "bpchar"),
-            base_type: base.name.clone(),
+            as_indexed: format!("::{}{collate}", base.name),
             operator_schema: base.operator_schema().to_owned(),
             is_direct: is_same && holds_all && !source.as_text,
             is_generated: !target.generated.is_empty(),
@@ -181,12 +194,12 @@ impl Binding {
 
     /// A domain over an enum has no operators of its own, hence the cast, which leaves an index usable.
     pub fn equals(&self, column: &str, value: &str) -> String {
-        format!("{column}::{} {} {value}", self.base_type, quoting::operator(&self.operator_schema, "="))
+        format!("{column}{} {} {value}", self.as_indexed, quoting::operator(&self.operator_schema, "="))
     }
 
     /// The column as an expression, with the schema of the operators that compare it.
     pub fn comparable(&self) -> (String, String) {
-        (format!("{}::{}", self.name, self.base_type), self.operator_schema.clone())
+        (format!("{}{}", self.name, self.as_indexed), self.operator_schema.clone())
     }
 
     /// A condition that holds if storing the value would change it.

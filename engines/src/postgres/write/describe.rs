@@ -2,22 +2,23 @@
 
 use std::sync::Arc;
 
-use qrep_common::shape::Shape;
+use qrep_common::shape::{Shape, TableName};
 use qrep_common::{Kind, Result};
 use serde::Deserialize;
 
 use super::binding::Binding;
-use crate::postgres::catalog::{Index, TREE, Table, positions};
+use crate::postgres::catalog::{Attribute, Index, TREE, Table, index_collation, positions};
 use crate::postgres::connection::Connection;
 use crate::postgres::quoting::{self, identifier, joined};
-use crate::postgres::types::{BUILT_IN, Types};
+use crate::postgres::types::Types;
 use crate::target::{TargetTable, Unique};
 
-/// Changes when table `{oid}` is replaced, or its columns, indexes or triggers are altered.
+/// Changes when table `{oid}` is replaced, or its columns, indexes, triggers or rules are altered.
 pub const FINGERPRINT: &str = "coalesce({oid}::int8, 0)
     + (select coalesce(sum(xmin::text::int8), 0) from pg_attribute where attrelid = {oid} and attnum > 0)::int8
     + (select coalesce(sum(xmin::text::int8), 0) from pg_index where indrelid = {oid})::int8
-    + (select coalesce(sum(xmin::text::int8), 0) from pg_trigger where tgrelid = {oid})::int8";
+    + (select coalesce(sum(xmin::text::int8), 0) from pg_trigger where tgrelid = {oid})::int8
+    + (select coalesce(sum(xmin::text::int8), 0) from pg_rewrite where ev_class = {oid})::int8";
 
 /// Rows that may not be equal in these expressions.
 pub struct Clash {
@@ -27,6 +28,8 @@ pub struct Clash {
     pub condition: String,
     /// The shape's columns that it reads; `None` if it reads one that the source does not send.
     pub reads: Option<Vec<usize>>,
+    /// `, expression as name` for each generated column that it reads.
+    pub computed: String,
     pub nulls_clash: bool,
     pub is_deferred: bool,
 }
@@ -45,6 +48,8 @@ pub struct Detail {
     /// Columns of a keyless table that narrow the search for a row.
     pub hints: Vec<usize>,
     pub can_truncate: bool,
+    /// A trigger or rule may change or drop a write, so its result does not tell whether the row was there.
+    pub is_watched: bool,
 }
 
 impl TargetTable {
@@ -70,21 +75,42 @@ const SURROUNDINGS: &str = "
     from (select {tree}) t(tree)";
 
 fn clash(index: &Index, table: &Table, types: &Types, shape: &Shape) -> Clash {
-    let operators = |name: &String| Some(types.base(table.attribute(name)?.type_oid, -1)?.0);
-    let parts = index.parts.iter().map(|part| match part.column.as_ref().and_then(operators) {
-        Some(base) => (format!("{}::{}", part.sql, base.name), base.operator_schema().to_owned()),
-        None => (format!("({})", part.sql), BUILT_IN.to_owned()),
+    let base = |name: &String| Some(types.base(table.attribute(name)?.type_oid, -1)?.0);
+    let parts = index.parts.iter().map(|part| {
+        let cast = part.column.as_ref().and_then(base).map(|base| format!("::{}", base.name)).unwrap_or_default();
+        (format!("({}){cast}{}", part.sql, part.collate), part.operator_schema.clone())
     });
     let conditions = index.predicate.iter().chain(&index.partition_condition).map(|condition| format!("({condition})"));
-    let mut reads: Vec<_> =
+    let sent = &shape.layout.columns;
+    // Too many would only keep a change that lacks one of them from evicting.
+    let named_in = |sql: &str| {
+        sent.iter()
+            .map(|column| column.name.clone())
+            .filter(|name| sql.contains(&name.replace('"', "\"\"")))
+            .collect::<Vec<_>>()
+    };
+    let mut names: Vec<_> =
         index.parts.iter().filter_map(|part| part.column.clone()).chain(index.reads.clone()).collect();
-    if index.partition_condition.is_some() {
-        reads.extend(shape.layout.columns.iter().map(|column| column.name.clone()));
+    names.sort_unstable();
+    names.dedup();
+    let (mut reads, mut computed) = (named_in(index.partition_condition.as_deref().unwrap_or_default()), String::new());
+    for name in names {
+        match table
+            .attribute(&name)
+            .filter(|found| !found.generated.is_empty() && !sent.iter().any(|column| column.name == name))
+        {
+            Some(Attribute { expression: Some(expression), declared_type, .. }) => {
+                computed += &format!(", ({expression})::{declared_type} as {}", identifier(&name));
+                reads.extend(named_in(expression));
+            }
+            _ => reads.push(name),
+        }
     }
     Clash {
         parts: parts.collect(),
         condition: joined(conditions.chain(["true".into()]), " and "),
-        reads: positions(&shape.layout.columns, &reads),
+        reads: positions(sent, &reads),
+        computed,
         nulls_clash: index.nulls_clash,
         is_deferred: index.is_deferrable,
     }
@@ -99,29 +125,52 @@ fn unique(index: &Index, shape: &Shape) -> Unique {
     Unique { id: index.oid.into(), columns, nulls_clash: index.nulls_clash, deferred: index.is_deferrable }
 }
 
-async fn bindings(db: &Connection, table: &Table, types: &Types, shape: &Shape) -> Result<Vec<Binding>> {
+async fn bindings(
+    db: &Connection,
+    table: &Table,
+    types: &Types,
+    indexes: &[Index],
+    shape: &Shape,
+) -> Result<Vec<Binding>> {
     let mut bindings = Vec::new();
     for column in &shape.layout.columns {
         let (target, name, kind) = (&shape.target, &column.name, &column.kind.name);
         let attribute = table.attribute(name).ok_or_else(|| {
             db.refuse(format_args!("target table {target} has no column {name}. Add it, with the type {kind}"))
         })?;
-        bindings.push(Binding::new(db, types, &column.kind, attribute).await?.ok_or_else(|| {
+        bindings.push(Binding::new(db, types, &column.kind, attribute, index_collation(indexes, attribute)).await?.ok_or_else(|| {
             db.refuse(format_args!(
-                "column {name} of {target} is {}, which cannot take the source's {kind}. Define the two alike",
-                attribute.declared_type
+                "column {name} of {target} is {} {}, which cannot take the source's {kind} {}. Define the two alike", attribute.declared_type, types.structure(attribute.type_oid), column.kind.structure
             ))
         })?);
     }
     Ok(bindings)
 }
 
+/// The id of the shape's target, and the name of what is written: that table, or one partition of it.
+async fn destination(db: &Connection, shape: &Shape) -> Result<(Option<u32>, TableName)> {
+    let Some(partition) = &shape.partition else { return Ok((None, shape.target.clone())) };
+    let root = db.table_named(&shape.target).await?.oid;
+    let sql = format!(
+        "select nspname as schema, relname as name from pg_class c join pg_namespace n on n.oid = relnamespace
+         where c.oid = any({TREE}) and relname = $2::text"
+    );
+    match &db.structs::<TableName>(&sql, &[&root, partition]).await?[..] {
+        [only] => Ok((Some(root), only.clone())),
+        _ => Err(db.refuse(format_args!(
+            "target table {} needs a partition {partition} like the source's, whose key is not its table's",
+            shape.target
+        ))),
+    }
+}
+
 pub async fn describe(db: &Connection, shape: Shape) -> Result<TargetTable> {
-    let name = quoting::table(&shape.target);
+    let (root, written) = destination(db, &shape).await?;
+    let name = quoting::table(&written);
     // Taken first, so that whatever is altered while we read makes it stale.
     let sql = format!("select {}", FINGERPRINT.replace("{oid}", "to_regclass($1)::oid"));
     let fingerprint = db.value(&sql, &[&name]).await?;
-    let table = db.table_named(&shape.target).await?;
+    let table = db.table_named(&written).await?;
     let refuse = |why: String| Err(db.refuse(format_args!("target table {} {why}", shape.target)));
     if !matches!(table.class, 'r' | 'p') {
         return refuse("is not a table".into());
@@ -133,7 +182,8 @@ pub async fn describe(db: &Connection, shape: Shape) -> Result<TargetTable> {
         return refuse("hides rows from the site file's user. Give that user BYPASSRLS".into());
     }
     let types = db.types_of(&table).await?;
-    let columns = bindings(db, &table, &types, &shape).await?;
+    let indexes = db.indexes(table.oid).await?;
+    let columns = bindings(db, &table, &types, &indexes, &shape).await?;
     let sequences: Vec<u32> = columns.iter().filter_map(|column| column.sequence).collect();
     let around = db.structs(&SURROUNDINGS.replace("{tree}", TREE), &[&table.oid, &sequences]).await?.pop();
     let around: Surroundings = around.ok_or_else(|| db.refuse("its catalog cannot be read"))?;
@@ -141,10 +191,23 @@ pub async fn describe(db: &Connection, shape: Shape) -> Result<TargetTable> {
         return refuse(format!("draws from {sequence}, which needs SELECT and UPDATE granted to the site file's user"));
     }
 
-    let (layout, indexes) = (&shape.layout, db.indexes(table.oid).await?);
+    let layout = &shape.layout;
+    let is_filled = |column: &Attribute| {
+        let has_default = column.expression.is_some() || column.has_type_default || !column.identity.is_empty();
+        has_default || layout.columns.iter().any(|sent| sent.name == column.name)
+    };
+    // A trigger may fill it, and a truncate's shape has no columns.
+    let is_excused = around.is_watched || layout.columns.is_empty();
+    if let Some(column) = table.attributes.iter().find(|column| !is_excused && column.not_null && !is_filled(column)) {
+        return refuse(format!(
+            "needs a value for column {}, which the source lacks. Give it a default, or drop it",
+            column.name
+        ));
+    }
     let key = &layout.key;
     let leading = |index: &Index| positions(&layout.columns, &[index.parts.first()?.column.clone()?])?.pop();
-    let indexed: Vec<usize> = indexes.iter().filter(|index| index.predicate.is_none()).filter_map(leading).collect();
+    let indexed: Vec<usize> =
+        indexes.iter().filter(|index| index.is_valid && index.predicate.is_none()).filter_map(leading).collect();
     if !key.is_empty() && !indexed.iter().any(|column| key.contains(column)) {
         let key = joined(key.iter().map(|&at| columns[at].name.clone()), ", ");
         return refuse(format!("has no index on the source's key. Run: CREATE UNIQUE INDEX ON {name} ({key})"));
@@ -158,6 +221,7 @@ pub async fn describe(db: &Connection, shape: Shape) -> Result<TargetTable> {
         parts: key.iter().map(|&at| columns[at].comparable()).collect(),
         condition: "true".into(),
         reads: Some(key.clone()),
+        computed: String::new(),
         nulls_clash: false,
         is_deferred: false,
     });
@@ -169,7 +233,7 @@ pub async fn describe(db: &Connection, shape: Shape) -> Result<TargetTable> {
     let only_at_source: Vec<_> = layout.links.iter().filter(|link| !links.contains(link)).cloned().collect();
     links.extend(only_at_source);
     Ok(TargetTable {
-        id: table.oid.into(),
+        id: root.unwrap_or(table.oid).into(),
         equality: columns.iter().map(|column| column.equality).collect(),
         uniques: others().map(|index| unique(index, &shape)).collect(),
         links,
@@ -192,6 +256,7 @@ pub async fn describe(db: &Connection, shape: Shape) -> Result<TargetTable> {
             hints: (0..columns.len()).filter(is_hint).collect(),
             // TRUNCATE refuses a referenced table even with foreign keys off, and one with trigger events pending.
             can_truncate: !around.is_referenced && !around.is_watched,
+            is_watched: around.is_watched,
             columns,
         }),
         shape,

@@ -208,7 +208,7 @@ impl Writer for Agent {
                     pipeline.push_unprepared(Label::Other, FORBID_SCANS);
                 }
             }
-            self.sequences.note(table, &step.edits);
+            self.sequences.note(table, step);
         }
         for (at, table) in tables.iter().enumerate() {
             if self.checked.insert((table.oid, table.fingerprint)) {

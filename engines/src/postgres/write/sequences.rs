@@ -7,7 +7,8 @@ use super::describe::Detail;
 use crate::control::atomically;
 use crate::postgres::connection::Connection;
 use crate::postgres::quoting::identifier;
-use crate::target::Edit;
+use crate::target::Step;
+use qrep_common::change::Op;
 use qrep_common::shape::TableName;
 
 /// Moves sequence `$1` past the values from `$2` to `$3`, in its own direction and within its limits.
@@ -51,9 +52,13 @@ pub struct Sequences {
 }
 
 impl Sequences {
-    pub fn note(&mut self, table: &Detail, edits: &[Edit<'_>]) {
+    pub fn note(&mut self, table: &Detail, Step { op, edits, .. }: &Step<'_>) {
         for (at, column) in table.columns.iter().enumerate() {
             let Some(sequence) = column.sequence else { continue };
+            // Someone may have restarted the sequence. Only updates, which mostly repeat old values, trust our memory.
+            if *op == Op::Insert {
+                self.passed.remove(&sequence);
+            }
             let values = edits.iter().filter_map(|edit| column.integer({ edit.new }.nth(at)?.value()?));
             if let Some(span) = values.map(|value| (value, value)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))) {
                 widen(&mut self.written, sequence, span);

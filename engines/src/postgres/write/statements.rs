@@ -36,13 +36,20 @@ fn present(row: Row<'_>) -> impl Iterator<Item = usize> {
     row.enumerate().filter(|(_, cell)| *cell != Cell::Absent).map(|(at, _)| at)
 }
 
-fn found(statement: String) -> (String, Gives) {
-    (format!("with w as ({statement} returning s.n) select array(select n from w)"), Gives::Found)
-}
-
 impl Detail {
     fn writable(&self, columns: impl IntoIterator<Item = usize>) -> Vec<usize> {
         columns.into_iter().filter(|&at| !self.columns[at].is_generated).collect()
+    }
+
+    fn finding(&self, by_key: &str) -> (String, Gives) {
+        (format!("select array(select s.n from {FEED}, {} t where {by_key})", self.rows), Gives::Found)
+    }
+
+    fn reporting(&self, statement: String, by_key: &str) -> Vec<(String, Gives)> {
+        if self.is_watched {
+            return vec![self.finding(by_key), (statement, Gives::Nothing)];
+        }
+        vec![(format!("with w as ({statement} returning s.n) select array(select n from w)"), Gives::Found)]
     }
 
     pub fn insertable(&self) -> Vec<usize> {
@@ -91,8 +98,9 @@ impl Detail {
             }
             Op::Delete if key.is_empty() => self.plan_keyless_deletes(&step.edits),
             Op::Delete => {
-                let sql = format!("delete from {} t using {FEED} where {}", self.rows, self.has_old_key(key));
-                vec![self.planned(fed(Feed::new(key.clone(), Vec::new())), vec![found(sql)])]
+                let by_key = self.has_old_key(key);
+                let sql = format!("delete from {} t using {FEED} where {by_key}", self.rows);
+                vec![self.planned(fed(Feed::new(key.clone(), Vec::new())), self.reporting(sql, &by_key))]
             }
             Op::Update => self.plan_updates(key, &step.edits, step.table.uniques.is_empty()),
             Op::Truncate => Vec::new(),
@@ -139,14 +147,14 @@ impl Detail {
         }
         let assign =
             |&at: &usize| format!("{} = {}", self.columns[at].name, self.columns[at].as_target(&feed::new(at)));
-        statements.push(if settable.is_empty() {
-            (format!("select array(select s.n from {FEED}, {table} t where {by_key})"), Gives::Found)
+        if settable.is_empty() {
+            statements.push(self.finding(&by_key));
         } else {
-            found(format!(
-                "update {table} t set {} from {FEED} where {by_key}",
-                joined(settable.iter().map(assign), ", ")
-            ))
-        });
+            let assignments = joined(settable.iter().map(assign), ", ");
+            statements.extend(
+                self.reporting(format!("update {table} t set {assignments} from {FEED} where {by_key}"), &by_key),
+            );
+        }
         statements
     }
 
@@ -186,7 +194,7 @@ impl Detail {
             let sql = format!(
                 "with wanted as (select s.*, min(n) over alike as first, row_number() over alike as turn
                      from {FEED} window alike as (partition by row({text})::text collate \"C\")),
-                 held as (select t.tableoid as part, t.ctid as place, first, row_number() over (partition by first) as turn
+                 held as (select t.tableoid as part, t.ctid as place, s.first, row_number() over (partition by s.first) as turn
                      from wanted s, {table} t where s.n = s.first and {condition}),
                  s as materialized (select part, place, n from held join wanted using (first, turn)),
                  w as (delete from {table} t using s where t.ctid = any(array(select place from s))
@@ -199,17 +207,17 @@ impl Detail {
     }
 
     /// The feed's new values under the names of their columns, for evaluating the catalog's expressions.
-    fn as_row(&self, columns: &[usize]) -> String {
+    fn as_row(&self, clash: &Clash, columns: &[usize]) -> String {
         let named = columns
             .iter()
             .map(|&at| format!("{} as {}", self.columns[at].as_stored(&feed::new(at)), self.columns[at].name));
-        format!("(select {}) incoming", joined(named, ", "))
+        format!("(select *{} from (select {}) sent) incoming", clash.computed, joined(named, ", "))
     }
 
     /// A lateral relation `u(u0, u1, …)` of the values that an incoming row has for `clash`.
     fn incoming_values(&self, clash: &Clash, columns: &[usize]) -> String {
         let parts = joined(clash.parts.iter().enumerate().map(|(at, (part, _))| format!("{part} as u{at}")), ", ");
-        format!("lateral (select {parts} from {} where {}) u", self.as_row(columns), clash.condition)
+        format!("lateral (select {parts} from {} where {}) u", self.as_row(clash, columns), clash.condition)
     }
 
     /// A lateral relation of the rows that have the values `u`.
