@@ -38,8 +38,7 @@ pub struct TargetTable {
     pub folds: bool,
     /// Whether inserting a key that exists fails.
     pub key_is_enforced: bool,
-    /// The target's columns that it computes itself, and those that it does not.
-    pub computed_columns: Vec<String>,
+    /// The target's columns that it does not compute itself.
     pub stored_columns: Vec<String>,
     /// The engine's own notes.
     pub detail: Arc<dyn Any + Send + Sync>,

@@ -74,7 +74,6 @@ pub fn describe(settings: &Settings, shape: Shape) -> TargetTable {
         links: layout(table).links.into_iter().map(|link| Link { columns: sent(&link.columns), ..link }).collect(),
         folds: table != Table::Audited,
         key_is_enforced: settings.key_is_enforced(table),
-        computed_columns: Vec::new(),
         stored_columns: COLUMNS.map(String::from).into(),
         detail: Arc::new(()),
         shape,

@@ -19,7 +19,6 @@ pub fn table(id: u64) -> TargetTable {
         links: Vec::new(),
         folds: true,
         key_is_enforced: true,
-        computed_columns: Vec::new(),
         stored_columns: Vec::new(),
         detail: Arc::new(()),
     }

@@ -227,7 +227,7 @@ pub async fn describe(db: &Connection, shape: Shape) -> Result<TargetTable> {
     });
     let evictable = others().filter(|index| !index.is_exclusion).map(|index| clash(index, &table, &types, &shape));
     let is_hint = |&at: &usize| columns[at].equality.is_some() && (columns[at].not_null || indexed.contains(&at));
-    let (computed, stored): (Vec<_>, Vec<_>) = table.attributes.iter().partition(|column| !column.generated.is_empty());
+    let stored: Vec<_> = table.attributes.iter().filter(|column| column.generated.is_empty()).collect();
 
     let mut links = db.links(table.oid, &layout.columns).await?;
     let only_at_source: Vec<_> = layout.links.iter().filter(|link| !links.contains(link)).cloned().collect();
@@ -239,7 +239,6 @@ pub async fn describe(db: &Connection, shape: Shape) -> Result<TargetTable> {
         links,
         folds: !around.is_watched,
         key_is_enforced: indexes.iter().any(is_the_key),
-        computed_columns: computed.iter().map(|column| column.name.clone()).collect(),
         stored_columns: stored.iter().map(|column| column.name.clone()).collect(),
         detail: Arc::new(Detail {
             oid: table.oid,
