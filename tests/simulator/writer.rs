@@ -66,7 +66,13 @@ impl Statement<'_> {
                     let key = catalog::number(old.nth(KEY));
                     let found: Vec<Row> = self.view[table].iter().copied().filter(|row| Some(row.key) == key).collect();
                     assert!(found.len() < 2, "several rows have one key: {found:?}");
-                    unnamed.remove(unnamed.binary_search(found.first()?).expect("a step names no row twice"));
+                    let place = unnamed.binary_search(found.first()?).ok();
+                    // A rehearsal also writes changes that the source has undone and then made again. It never commits those.
+                    assert!(
+                        place.is_some() || self.target.open[&self.agent].done.0.is_empty(),
+                        "a step names a row twice"
+                    );
+                    unnamed.remove(place?);
                     Some(found[0])
                 }
             };
