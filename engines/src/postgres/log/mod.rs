@@ -30,7 +30,7 @@ const REPORT_EVERY: Duration = Duration::from_secs(1);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(8);
 /// The pause adapts so that about this much piles up: far more would fill the walsender's buffer, and stall it.
-const BURST_BYTES: usize = 256 << 10;
+const BURST_BYTES: usize = 448 << 10;
 const BLOCKED_PAUSE: Duration = Duration::from_millis(2);
 /// A shorter read means that we have caught up with what the walsender has sent.
 const LONG_READ_BYTES: usize = 8 << 10;
