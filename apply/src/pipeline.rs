@@ -128,6 +128,10 @@ impl Pipeline<'_> {
             self.advance().await?;
             let may_store = self.storing.is_none() && self.receiver.has_progress();
             if may_store && (self.receiver.needs_checkpoint() || self.stored_at.elapsed() >= CHECKPOINT_EVERY) {
+                // Whoever sees the floor move must not then read a cause that has passed.
+                if self.reported.state != State::Active {
+                    self.review().await?;
+                }
                 self.start_checkpoint();
             }
             let is_storing = self.storing.is_some();
