@@ -251,7 +251,7 @@ impl Agent<'_> {
         };
         let table = self.tables.get(shape)?;
         let layout = &table.shape.layout;
-        let row = Row(if op == Op::Delete { &old } else { &new });
+        let row = Row(if new.is_empty() { &old } else { &new });
         let mut place = format!("{} on table {}", op.name(), table.shape.target);
         let mut source_row = None;
         if op == Op::Truncate {

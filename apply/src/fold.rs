@@ -2,7 +2,7 @@
 //!
 //! Invariant: on a target that holds what the changes expect, the steps end in the same rows as the changes would one
 //! by one. Where they might not, the table's changes so far become steps and folding starts afresh:
-//! at a truncate or another shape; when a row moves to a key that another has left; and, while the table is loading,
+//! at a truncate, a cascade or another shape; when a row moves to a key that another has left; and, while the table is loading,
 //! when an inserted row is deleted or moved, since the target may have had it already.
 //!
 //! A unique value that changes hands cannot be seen here, as the log lacks its before-value. Updates keep the order of
@@ -44,7 +44,8 @@ impl Net<'_> {
 /// The changes to one table that fold together.
 struct Segment<'a> {
     table: &'a TargetTable,
-    is_truncate: bool,
+    /// `Truncate` or `Cascade`, which are kept as they come.
+    unfolded: Option<Op>,
     nets: Vec<Net<'a>>,
     turns: usize,
     /// The nets whose rows exist, by key. Built only once something other than an insert comes.
@@ -69,7 +70,7 @@ fn key_hash(hasher: &DefaultHashBuilder, key: &[usize], row: Row<'_>) -> u64 {
 impl<'a> Segment<'a> {
     fn new(table: &'a TargetTable) -> Self {
         let (nets, live, vacated, hasher) = Default::default();
-        Self { table, is_truncate: false, nets, turns: 0, live, indexed: 0, is_searched: false, vacated, hasher }
+        Self { table, unfolded: None, nets, turns: 0, live, indexed: 0, is_searched: false, vacated, hasher }
     }
 
     fn key(&self) -> &'a [usize] {
@@ -112,13 +113,15 @@ impl<'a> Segment<'a> {
     /// Returns false, having changed nothing, if the change must start a new segment.
     fn add(&mut self, change: &Change<'a>) -> bool {
         self.turns += 1;
-        if change.op == Op::Truncate || self.is_truncate {
-            let is_first = self.nets.is_empty();
-            if is_first {
-                self.is_truncate = true;
-                self.push(Row::default(), change.after);
+        if matches!(change.op, Op::Truncate | Op::Cascade) || self.unfolded.is_some() {
+            let is_alike = |first: &Net<'_>| first.new.is_empty() == change.after.is_empty();
+            let is_another_cascade = change.op == Op::Cascade && self.unfolded == Some(Op::Cascade);
+            let joins = self.nets.first().is_none_or(|first| is_another_cascade && is_alike(first));
+            if joins {
+                self.unfolded = Some(change.op);
+                self.push(change.before, change.after);
             }
-            return is_first;
+            return joins;
         }
         let is_keyless = self.key().is_empty();
         if change.op == Op::Insert {
@@ -180,18 +183,19 @@ impl<'a> Segment<'a> {
     /// Deletes free keys and unique values, so they come first; inserts take them, so they come last.
     fn steps<'s>(&'s self, steps: &mut Vec<Step<'s>>) {
         let table = self.table;
-        if self.is_truncate {
-            return steps.push(Step { table, op: Op::Truncate, edits: self.nets.iter().map(Net::edit).collect() });
+        if let Some(op) = self.unfolded {
+            return steps.push(Step { table, op, edits: self.nets.iter().map(Net::edit).collect() });
         }
         for op in [Op::Delete, Op::Update, Op::Insert] {
             let mut nets: Vec<&Net<'_>> = self.nets.iter().filter(|net| net.op() == Some(op)).collect();
             match op {
                 Op::Update if !table.uniques.is_empty() => nets.sort_unstable_by_key(|net| net.turn),
                 // Roughly the order of the key's index, and often of the table's pages.
-                Op::Update | Op::Delete => {
-                    nets.sort_by_cached_key(|net| net.old.pick(self.key()).next().and_then(|cell| cell.value()))
-                }
-                Op::Insert | Op::Truncate => {}
+                Op::Update | Op::Delete => nets.sort_by_cached_key(|net| {
+                    let first = net.old.pick(self.key()).next().and_then(|cell| cell.value());
+                    first.map(|value| (value.len(), value))
+                }),
+                Op::Insert | Op::Truncate | Op::Cascade => {}
             }
             if !nets.is_empty() {
                 steps.push(Step { table, op, edits: nets.into_iter().map(Net::edit).collect() });
@@ -210,7 +214,15 @@ pub struct Fold<'a> {
 
 impl<'a> Fold<'a> {
     pub fn add(&mut self, table: &'a TargetTable, change: &Change<'a>) {
-        if table.folds {
+        if table.folds && change.op == Op::Cascade {
+            // It sees everything before it in the tables that it reaches, and nothing after it.
+            let reached = table.onward.iter().map(|hop| &hop.child).chain([table]);
+            let is_open = reached.filter_map(|reached| self.open.remove(&reached.id)).count() > 0;
+            let last = self.segments.last_mut().filter(|last| !is_open && std::ptr::eq(last.table, table));
+            if last.is_some_and(|last| last.add(change)) {
+                return;
+            }
+        } else if table.folds {
             let segment = self.open.get(&table.id).map(|&at| &mut self.segments[at]);
             if segment.is_some_and(|segment| std::ptr::eq(segment.table, table) && segment.add(change)) {
                 return;

@@ -59,7 +59,10 @@ fn values(table: &TargetTable, row: Row<'_>, columns: impl IntoIterator<Item = u
         match (rest.nth(at - next).unwrap_or(Cell::Absent), table.equality[at]) {
             (Cell::Absent, _) => return Values::Unknown,
             (Cell::Null, _) => has_null = true,
-            (Cell::Value(value), Some(equality)) => hash = mix(hash, equality(value)),
+            (Cell::Value(value), Some(equality)) => match equality.of(value) {
+                Some(next) => hash = mix(hash, next),
+                None => return Values::Unknown,
+            },
             (Cell::Value(_), None) => {}
         }
         next = at + 1;
@@ -89,8 +92,9 @@ impl Footprint {
         }
     }
 
-    /// The transaction may do anything to the table.
+    /// The transaction may do anything to the table, and to those that its cascade reaches.
     pub fn add_table(&mut self, table: &TargetTable) {
+        table.onward.iter().for_each(|hop| self.add_table(&hop.child));
         self.touch_all(Space::Table, table.id, ALONE);
         // Every access of the other end includes this hash.
         for link in &table.links {
@@ -103,7 +107,7 @@ impl Footprint {
             Op::Insert => [None, Some(change.after)],
             Op::Update => [Some(change.before), Some(change.after)],
             Op::Delete => [Some(change.before), None],
-            Op::Truncate => return self.add_table(table),
+            Op::Truncate | Op::Cascade => return self.add_table(table),
         };
         self.touch_all(Space::Table, table.id, if table.folds { LEFT } else { ALONE });
         let layout = &table.shape.layout;

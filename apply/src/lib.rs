@@ -4,6 +4,7 @@
 //! `pipeline` connects the two to the broker and the database.
 
 mod agent;
+mod cascade;
 mod consumer;
 mod fold;
 mod footprint;

@@ -19,7 +19,7 @@ use qrep_engines::control::State;
 use qrep_engines::control::progress::{self, Checkpoint};
 use qrep_engines::control::receive::{self, QueueState, ReceiveQueue};
 use qrep_engines::session::Session;
-use qrep_engines::target::Writer;
+use qrep_engines::target::{self, Writer};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior};
@@ -183,8 +183,8 @@ impl Pipeline<'_> {
         while let Some(need) = self.receiver.advance()? {
             self.finish_checkpoint().await?;
             match need {
-                Need::Table(id, shape) => self.receiver.learn(id, self.db.describe_target(shape).await?),
-                Need::TableIfPossible(id, shape) => match self.db.describe_target(shape).await {
+                Need::Table(id, shape) => self.receiver.learn(id, target::describe(self.db, shape).await?),
+                Need::TableIfPossible(id, shape) => match target::describe(self.db, shape).await {
                     Ok(table) => self.receiver.learn(id, table),
                     Err(error) if error.outcome() == Outcome::Retry => return Err(error),
                     Err(_) => self.receiver.forgo(id),

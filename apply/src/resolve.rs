@@ -7,6 +7,8 @@ use qrep_common::row::Row;
 use qrep_common::{Kind, Result};
 use qrep_engines::target::{Edit, Evicted, Exception, Reason, Step, TargetTable, Writer};
 
+use crate::cascade;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Care {
     /// Folded. Any surprise is an error.
@@ -34,7 +36,7 @@ impl Resolver<'_> {
             (Op::Insert | Op::Update, Care::OneByOne) => true,
             (Op::Insert, Care::Clearing) if table.shape.loading => true,
             (Op::Insert, _) => is_keyed && !table.key_is_enforced,
-            (Op::Update | Op::Delete | Op::Truncate, _) => false,
+            (Op::Update | Op::Delete | Op::Truncate | Op::Cascade, _) => false,
         }
     }
 
@@ -46,6 +48,11 @@ impl Resolver<'_> {
                 self.send(&steps[start..at]).await?;
                 start = at;
                 self.clear(step).await?;
+            }
+            if step.op == Op::Cascade {
+                self.send(&steps[start..at]).await?;
+                start = at + 1;
+                cascade::repeat(self.writer, step).await?;
             }
             if step.op == Op::Update && step.table.shape.loading {
                 self.send(&steps[start..=at]).await?;

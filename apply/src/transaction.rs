@@ -58,6 +58,7 @@ impl Tables {
             (Op::Delete, true) => is_whole(change.before),
             (Op::Delete, false) => fits(change.before),
             (Op::Truncate, _) => true,
+            (Op::Cascade, _) => is_whole(change.before) && (change.after.is_empty() || is_whole(change.after)),
         };
         if is_sound {
             return Ok(table);

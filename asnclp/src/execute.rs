@@ -32,6 +32,7 @@ pub async fn perform(connections: &mut Connections, action: &Action) -> Result<(
         Action::CreateTable { place, name, definition } => {
             connections.db(place).create_table(name, definition, false).await
         }
+        Action::PrepareTarget { place, name, .. } => connections.db(place).prepare_target(name).await,
         Action::Subscribe(new) => subscribe(connections, new).await,
     }
 }
@@ -54,8 +55,8 @@ async fn create_capture(
     broker.create_queue(restart_queue).await?;
     broker.create_queue(admin_queue).await?;
 
-    let position = connections.db(place).retain_log().await?;
-    let record = RestartRecord { origin: *origin, position, ..Default::default() }.seal();
+    let (position, bookmark) = connections.db(place).retain_log().await?;
+    let record = RestartRecord { origin: *origin, position, bookmark, ..Default::default() }.seal();
     store(connections.broker(place).await?, restart_queue, &record).await?;
     capture::set_state(connections.db(place), State::Active, "").await
 }
@@ -110,7 +111,7 @@ async fn create_queue_map(connections: &mut Connections, new: &NewQueueMap) -> R
 
 async fn subscribe(connections: &Connections, new: &NewSubscription) -> Result<()> {
     let (source, target) = (connections.db(&new.ends.capture), connections.db(&new.ends.apply));
-    target.advance_sequences(&new.definition.target).await?;
+    target.prepare_target(&new.definition.target).await?;
     receive::put_target(target, &new.receive_queue, &new.definition).await?;
     source.publish(&new.definition.source).await?;
     capture::start_subscription(source, &new.definition, new.description.as_deref()).await

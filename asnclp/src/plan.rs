@@ -4,7 +4,8 @@ use qrep_common::definition::{Load, Subscription};
 use qrep_common::shape::TableName;
 use qrep_engines::control::capture::{Parameters, SendQueue};
 use qrep_engines::control::receive::ReceiveQueue;
-use qrep_engines::session::{Side, TableDefinition};
+use qrep_engines::definition::TableDefinition;
+use qrep_engines::session::Side;
 
 use crate::settings::{Ends, Place};
 use crate::syntax::Span;
@@ -31,6 +32,12 @@ pub enum Action {
         name: TableName,
         definition: TableDefinition,
     },
+    /// For a table that is subscribed already.
+    PrepareTarget {
+        place: Place,
+        name: TableName,
+        steps: Vec<String>,
+    },
     Subscribe(Box<NewSubscription>),
 }
 
@@ -56,8 +63,8 @@ pub struct NewSubscription {
     pub definition: Subscription,
     pub receive_queue: String,
     pub description: Option<String>,
-    /// What is done to the source table, with the locks that it takes.
-    pub source_steps: Vec<String>,
+    /// What is done to the two tables, with the locks that it takes.
+    pub steps: Vec<String>,
 }
 
 pub fn control_tables(side: Side, place: &Place) -> String {
@@ -92,6 +99,9 @@ impl Action {
             Action::CreateTable { place, name, .. } => {
                 (format!("create table {name} at server {}", place.server.name), Vec::new())
             }
+            Action::PrepareTarget { place, name, steps } => {
+                (format!("prepare table {name} at server {} again", place.server.name), steps.clone())
+            }
             Action::Subscribe(new) => {
                 let Subscription { name, queue_map, source, target, load } = &new.definition;
                 let load = match load {
@@ -101,7 +111,7 @@ impl Action {
                 };
                 let summary =
                     format!("create subscription {name}: {} to {target} over {queue_map}, {load}", source.name);
-                (summary, new.source_steps.clone())
+                (summary, new.steps.clone())
             }
         };
         let heading = format!("{}: {summary}", if dry_run { "plan" } else { "done" });

@@ -1,10 +1,11 @@
 //! Brings the rows that a snapshot read up to a later place in the log.
 
 use bytes::Bytes;
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use qrep_common::change::Op;
+use qrep_common::portable::Class;
 use qrep_common::row::{self, Row};
-use qrep_common::shape::Layout;
+use qrep_common::shape::{Column, Layout};
 
 use crate::open_transaction::Touch;
 
@@ -12,33 +13,54 @@ pub fn key_of(row: Row<'_>, layout: &Layout) -> Bytes {
     row::encode(row.pick(&layout.key)).into()
 }
 
-/// Applies to `rows` the transactions that their snapshot did not see, or gives `None` if that cannot be done.
+/// Takes into account the transactions that the snapshot of `rows` may not have seen, or gives `None` if that cannot
+/// be done.
 ///
-/// Changes to other rows are left alone: the stream has already carried them.
+/// A row that the stream has carried whole is left out, so it does not matter whether the snapshot saw the change.
 pub fn bring_forward(rows: Vec<Bytes>, layout: &Layout, unseen: &[&Touch]) -> Option<Vec<Bytes>> {
     if unseen.is_empty() {
         return Some(rows);
     }
-    let mut places: HashMap<Bytes, usize> =
+    let places: HashMap<Bytes, usize> =
         rows.iter().enumerate().map(|(at, row)| (key_of(Row(row), layout), at)).collect();
     let mut rows: Vec<Option<Bytes>> = rows.into_iter().map(Some).collect();
+    let mut deleted_parents = HashMap::<Vec<usize>, HashSet<Row<'_>>>::new();
     for touch in unseen {
         if touch.is_too_large {
             return None;
         }
         for (route, change) in touch.changes() {
+            if change.op == Op::Cascade && change.after.is_empty() {
+                let columns = comparable(&route.shape.layout, layout)?;
+                deleted_parents.entry(columns).or_default().insert(change.before);
+                continue;
+            }
             // This also catches a truncate, whose layout is empty.
             if route.shape.layout.columns != layout.columns || route.shape.layout.key != layout.key {
                 return None;
             }
-            if change.op == Op::Insert {
-                continue;
+            let is_partial = change.op == Op::Update && !change.after.is_complete() && !change.moves_key(&layout.key);
+            if is_partial && !deleted_parents.is_empty() {
+                return None;
             }
-            let Some(at) = places.remove(&key_of(change.old_key(), layout)) else { continue };
-            let updated = rows[at].take().filter(|_| change.op == Op::Update);
-            rows[at] = updated.map(|row| change.after.over(Row(&row)).into());
-            places.extend(rows[at].iter().map(|row| (key_of(Row(row), layout), at)));
+            let images = if is_partial { &[change.after][..] } else { &[change.before, change.after] };
+            for &at in images.iter().filter_map(|image| places.get(&key_of(*image, layout))) {
+                rows[at] = rows[at].take().filter(|_| is_partial).map(|row| change.after.over(Row(&row)).into());
+            }
         }
     }
-    Some(rows.into_iter().flatten().collect())
+    let is_orphan = |row: &Bytes| {
+        let values = |columns: &[usize]| row::encode(columns.iter().filter_map(|&at| Row(row).nth(at)));
+        deleted_parents.iter().any(|(columns, parents)| parents.contains(&Row(&values(columns))))
+    };
+    Some(rows.into_iter().flatten().filter(|row| !is_orphan(row)).collect())
+}
+
+/// Where a foreign key's columns are in the table, if their values are equal only when their bytes are.
+fn comparable(foreign_key: &Layout, table: &Layout) -> Option<Vec<usize>> {
+    let place = |column: &Column| {
+        let is_plain = matches!(column.kind.portable.class, Class::Integer(_) | Class::Bytes | Class::Uuid);
+        table.columns.iter().position(|own| is_plain && own == column)
+    };
+    foreign_key.columns.iter().map(place).collect()
 }

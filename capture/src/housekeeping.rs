@@ -7,7 +7,7 @@ use qrep_common::Result;
 use qrep_common::broker::Broker;
 use qrep_common::definition::Signal;
 use qrep_common::wire::Note;
-use qrep_engines::control::{State, SubscriptionState, capture};
+use qrep_engines::control::{State, capture};
 use qrep_engines::session::Session;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, MissedTickBehavior};
@@ -38,13 +38,7 @@ pub async fn keep_house(
         tokio::select! {
             Some(chore) = chores.recv() => match chore {
                 Chore::Signal(signal) => drop(capture::signal(db, &signal).await?),
-                Chore::State(Note::Loading { subscription }) => {
-                    capture::set_subscription_state(db, &subscription, SubscriptionState::Loading).await?;
-                }
-                Chore::State(Note::Active { subscription }) => {
-                    capture::set_subscription_state(db, &subscription, SubscriptionState::Active).await?;
-                }
-                Chore::State(Note::Marker(_)) => {}
+                Chore::State(note) => capture::note_subscription_state(db, &note).await?,
                 Chore::HeartbeatEvery(seconds) => {
                     interval = seconds.map(|seconds| Duration::from_secs(seconds.into()));
                     tick.reset_immediately();

@@ -7,6 +7,7 @@ mod housekeeping;
 mod load;
 mod loader;
 mod open_transaction;
+mod orphans;
 mod packer;
 mod publisher;
 mod restart_queue;

@@ -108,7 +108,7 @@ pub fn note_blind_moves(
     }
     is_tracked &= cursor.read_again.len() <= limits.keys_to_read_again;
     if !is_tracked {
-        *cursor = LoadCursor::default();
+        cursor.start_over();
     }
     is_tracked
 }
@@ -147,11 +147,17 @@ impl Load {
 
     pub fn abandon(&mut self, packer: &mut Packer) {
         if let Some(mut attempt) = self.attempt.take() {
+            self.shrink();
             attempt.lanes.iter_mut().for_each(|lane| packer.abort(lane));
             if attempt.snapshot.is_none() {
                 self.sent = None;
             }
         }
+    }
+
+    /// A smaller chunk is read sooner, and so is less likely to meet another change that cannot be folded.
+    fn shrink(&mut self) {
+        self.chunk_rows = self.chunk_rows.div_ceil(2);
     }
 
     pub fn committed(
@@ -207,7 +213,8 @@ impl Load {
                 let mut is_sound = true;
                 if let Some(cursor) = routes.cursor(name).filter(|cursor| cursor.key_columns != layout.key_columns()) {
                     is_sound = cursor.key_columns.is_empty();
-                    *cursor = LoadCursor { key_columns: layout.key_columns(), ..LoadCursor::default() };
+                    cursor.start_over();
+                    cursor.key_columns = layout.key_columns();
                 }
                 attempt.held_bytes = 0;
                 for (transaction, touch) in take(&mut attempt.held) {
@@ -231,7 +238,7 @@ impl Load {
         false
     }
 
-    /// At the chunk's watermark: its lanes, and whether the table has now loaded. `None` if it must be read again.
+    /// At the chunk's watermark: its lanes, and whether all its rows have now been read. `None` if it must be read again.
     pub fn finish(&mut self, cursor: &mut LoadCursor, packer: &mut Packer) -> Option<(Vec<Lane>, bool)> {
         let mut attempt = self.attempt.take()?;
         if self.is_keyless() {
@@ -243,7 +250,10 @@ impl Load {
             (attempt.rows.len(), attempt.rows.iter().map(|row| row.len() + size_of::<Bytes>()).sum::<usize>());
         let last_key = attempt.rows.last().map(|row| key_of(Row(row), layout));
         let unseen: Vec<&Touch> = attempt.held.iter().map(|(_, touch)| touch).collect();
-        let rows = bring_forward(attempt.rows, layout, &unseen)?;
+        let Some(rows) = bring_forward(attempt.rows, layout, &unseen) else {
+            self.shrink();
+            return None;
+        };
 
         match attempt.asked {
             Some(asked) => cursor.read_again.retain(|key| !asked.contains(key)),
@@ -259,6 +269,6 @@ impl Load {
             push_whole(packer, &mut attempt.lanes[0], &route, Op::Insert, row);
         }
         let [lane, _] = attempt.lanes;
-        Some((vec![lane], cursor.scanned && cursor.read_again.is_empty()))
+        Some((vec![lane], cursor.has_read_all()))
     }
 }

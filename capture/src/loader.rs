@@ -30,7 +30,9 @@ pub async fn read_chunk<Delivered: Future<Output = bool>, Paused: Future<Output 
     };
     let keys_are_valid = request.key_columns.is_empty() || request.key_columns == layout.key_columns();
     if deliver(ChunkEvent::Snapshot(layout, snapshot)).await && keys_are_valid {
-        reader.select(&request.selection).await?;
+        if request.selection != Selection::Keys(Vec::new()) {
+            reader.select(&request.selection).await?;
+        }
         let mut is_last = true;
         if let Selection::Next { limit, .. } = request.selection {
             // The limit in rows is a guess; this one keeps it from being a fatal one.

@@ -1,11 +1,13 @@
 //! What capture holds of a source transaction until it ends.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use hashbrown::HashSet;
 use qrep_common::change::{Change, Scope};
 use qrep_common::definition::{Signal, TableId};
 use qrep_common::wire::{self, Changes};
+use qrep_engines::source::Relation;
 
 use crate::packer::Lane;
 use crate::routes::Route;
@@ -18,6 +20,8 @@ pub struct OpenTransaction {
     /// Every published table that it has written, subscribed or not.
     pub tables: HashSet<TableId>,
     pub touches: Vec<Touch>,
+    /// Those of its cascades that go on to further tables.
+    pub cascades: Vec<Arc<Relation>>,
 }
 
 impl OpenTransaction {
@@ -28,15 +32,18 @@ impl OpenTransaction {
         &mut self.lanes[queue]
     }
 
-    /// Keeps a copy of a change to a table that is loading, up to `limit` bytes for the whole transaction.
-    pub fn keep(&mut self, route: &Rc<Route>, change: &Change<'_>, limit: usize) {
-        let name = &route.shape.subscription;
-        let kept: usize = self.touches.iter().map(Touch::bytes).sum();
-        let at = self.touches.iter().position(|touch| touch.subscription == *name).unwrap_or_else(|| {
-            self.touches.push(Touch { subscription: name.clone(), ..Touch::default() });
+    pub fn touch(&mut self, subscription: &str) -> &mut Touch {
+        let at = self.touches.iter().position(|touch| touch.subscription == subscription).unwrap_or_else(|| {
+            self.touches.push(Touch { subscription: subscription.to_owned(), ..Touch::default() });
             self.touches.len() - 1
         });
-        let touch = &mut self.touches[at];
+        &mut self.touches[at]
+    }
+
+    /// Keeps a copy of a change to a table that is loading, up to `limit` bytes for the whole transaction.
+    pub fn keep(&mut self, route: &Rc<Route>, change: &Change<'_>, limit: usize) {
+        let kept: usize = self.touches.iter().map(Touch::bytes).sum();
+        let touch = self.touch(&route.shape.subscription);
         touch.moves_blindly |= is_blind_move(route, change);
         if kept + change.before.0.len() + change.after.0.len() > limit {
             touch.forget_changes();

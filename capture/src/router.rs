@@ -19,6 +19,7 @@ use qrep_engines::source::{Event, RowChange, TransactionId};
 
 use crate::load::{self, ChunkEvent, ChunkRequest, Load};
 use crate::open_transaction::OpenTransaction;
+use crate::orphans;
 use crate::packer::Packer;
 use crate::routes::{Route, Routes};
 
@@ -58,6 +59,7 @@ pub struct Router {
     run: u64,
     records: u64,
     position: Position,
+    bookmark: Bytes,
     last_commit: Commit,
     limits: Limits,
     routes: Routes,
@@ -66,7 +68,7 @@ pub struct Router {
     current: (Option<TransactionId>, OpenTransaction),
     others: HashMap<TransactionId, OpenTransaction>,
     load: Option<Load>,
-    /// No subscription is loading.
+    /// No load can go on.
     is_loaded: bool,
     chunks: u64,
     demand: Option<Demand>,
@@ -82,6 +84,7 @@ impl Router {
             run: record.run,
             records: record.serial,
             position: record.position,
+            bookmark: record.bookmark,
             last_commit: record.last_commit,
             limits,
             routes: Routes::default(),
@@ -131,13 +134,18 @@ impl Router {
             Event::Signal { transaction, scope, id, signal } => {
                 self.enter(transaction).signals.push((scope, id, *signal))
             }
-            Event::Commit { transaction, commit, undone } => self.commit(transaction, commit, &undone),
+            Event::Commit { transaction, seen_as, commit, undone } => {
+                self.enter(transaction);
+                self.commit(seen_as, commit, &undone);
+            }
             Event::Abort(transaction) => {
                 self.enter(transaction);
                 let (_, mut open) = take(&mut self.current);
                 self.packers.iter_mut().zip(&mut open.lanes).for_each(|(packer, lane)| packer.abort(lane));
             }
             Event::Reached(position) => self.position = self.position.max(position),
+            Event::Bookmark(bookmark) => self.bookmark = bookmark,
+            Event::ReadAgain => self.demand = Some(Demand::NewRun),
         }
     }
 
@@ -154,7 +162,11 @@ impl Router {
     }
 
     fn change(&mut self, transaction: TransactionId, change: &RowChange) {
-        self.enter(transaction).tables.extend(&change.relation.tables);
+        let (open, relation) = (self.enter(transaction), &change.relation);
+        open.tables.extend(&relation.tables);
+        if !relation.onward.is_empty() && !open.cascades.iter().any(|known| known.serial == relation.serial) {
+            open.cascades.push(relation.clone());
+        }
         let (op, scope, before, after) = (change.op, change.scope, Row(&change.before), Row(&change.after));
         for route in self.routes.of(&change.relation, op).iter() {
             // The new row must name its own key, which for a keyless table is all of it.
@@ -177,20 +189,26 @@ impl Router {
         }
     }
 
-    fn commit(&mut self, transaction: TransactionId, commit: Commit, undone: &[Scope]) {
-        self.enter(transaction);
+    fn commit(&mut self, seen_as: TransactionId, commit: Commit, undone: &[Scope]) {
         let (_, mut open) = take(&mut self.current);
+        let mut notes = Vec::new();
+        for cascade in take(&mut open.cascades) {
+            orphans::spoil_chunks(&self.routes, &cascade, &mut open);
+            for again in orphans::note(&mut self.routes, &cascade) {
+                self.rerouted(again.source.id);
+                notes.extend(self.loads(&again));
+            }
+        }
         for mut touch in open.touches.drain(..) {
             touch.undone = undone.to_vec();
             let Some(cursor) = self.routes.cursor(&touch.subscription) else { continue };
             match self.load.as_mut().filter(|load| load.definition.name == touch.subscription) {
-                Some(load) => load.committed(transaction, touch, cursor, &mut self.packers[load.queue]),
+                Some(load) => load.committed(seen_as, touch, cursor, &mut self.packers[load.queue]),
                 None => drop(load::note_blind_moves(cursor, &touch, &self.limits, |_| {})),
             }
         }
         let mut signals = take(&mut open.signals);
         signals.retain(|(scope, ..)| undone.binary_search(scope).is_err());
-        let mut notes = Vec::new();
         for (_, _, signal) in &signals {
             match signal {
                 Signal::StartQueue(map) => self.start_queue(map),
@@ -233,14 +251,19 @@ impl Router {
         let load = (new.load != definition::Load::None).then(LoadCursor::default);
         self.routes.add(SubscriptionRecord { definition: new.clone(), load });
         self.rerouted(new.source.id);
+        self.is_loaded = false;
         let route = self.routes.route(&new.name, &Layout::default())?;
         if new.load == definition::Load::Replace && !route.is_withheld {
             load::push_whole(&mut self.packers[queue], open.lane(queue), &route, Op::Truncate, &[]);
         }
-        self.is_loaded &= !route.is_watched;
-        self.demand = self.demand.max(route.is_watched.then_some(Demand::Record));
-        let subscription = new.name.clone();
-        Some((queue, if route.is_watched { Note::Loading { subscription } } else { Note::Active { subscription } }))
+        if route.is_watched { self.loads(new) } else { Some((queue, Note::Active { subscription: new.name.clone() })) }
+    }
+
+    /// The subscription has begun to load.
+    fn loads(&mut self, subscription: &Subscription) -> Option<(usize, Note)> {
+        self.demand = self.demand.max(Some(Demand::Record));
+        self.is_loaded = false;
+        Some((self.routes.queue(&subscription.queue_map)?, Note::Loading { subscription: subscription.name.clone() }))
     }
 
     fn rerouted(&mut self, table: TableId) {
@@ -252,10 +275,18 @@ impl Router {
     fn watermark(&mut self, chunk: u64, commit: Commit) -> Option<(usize, Note)> {
         let load = self.load.as_mut().filter(|load| load.attempt_id() == Some(chunk))?;
         let packer = &mut self.packers[load.queue];
-        let (mut lanes, has_loaded) = load.finish(self.routes.cursor(&load.definition.name)?, packer)?;
+        let cursor = self.routes.cursor(&load.definition.name)?;
+        let (mut lanes, has_read_all) = load.finish(cursor, packer)?;
+        let has_orphans = !cursor.orphans.is_empty();
+        if has_read_all
+            && has_orphans
+            && let (Some(sweep), Some(lane)) = (orphans::sweep(&mut self.routes, &load.definition), lanes.last_mut())
+        {
+            load::push_whole(packer, lane, &sweep, Op::Cascade, &[]);
+        }
         packer.commit(commit, &mut lanes, &[]);
-        let load = self.load.take_if(|_| has_loaded)?;
-        self.routes.finish_load(&load.definition.name);
+        let load = self.load.take_if(|_| has_read_all).filter(|_| !has_orphans)?;
+        self.routes.set_load(&load.definition.name, None);
         if load.is_keyless() {
             self.demand = self.demand.max(Some(Demand::Record));
             self.rerouted(load.definition.source.id);
@@ -266,7 +297,10 @@ impl Router {
     /// The queue that a chunk would go to, if one is wanted now.
     pub fn chunk_queue(&mut self) -> Option<usize> {
         if self.load.is_none() && !self.is_loaded {
-            let waiting = self.routes.subscriptions().values().find(|record| record.load.is_some());
+            let is_due = |record: &&SubscriptionRecord| {
+                record.load.as_ref().is_some_and(|cursor| !orphans::waits(&self.routes, &record.definition, cursor))
+            };
+            let waiting = self.routes.subscriptions().values().find(is_due);
             self.load = waiting.and_then(|SubscriptionRecord { definition, .. }| {
                 Some(Load::new(definition.clone(), self.routes.queue(&definition.queue_map)?, self.limits))
             });
@@ -336,6 +370,7 @@ impl Router {
             run: self.run,
             serial: self.records,
             position: self.position,
+            bookmark: self.bookmark.clone(),
             last_commit: self.last_commit,
             queues: self.packers.iter_mut().map(Packer::record).collect(),
             subscriptions: self.routes.subscriptions().clone(),

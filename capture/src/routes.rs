@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use hashbrown::HashMap;
+use qrep_common::cascade::Reference;
 use qrep_common::change::Op;
 use qrep_common::definition::{QueueMap, TableId};
-use qrep_common::shape::{Layout, Shape};
+use qrep_common::shape::{Layout, Shape, TableName};
 use qrep_common::wire::{EncodedShape, LoadCursor, SubscriptionRecord};
 use qrep_engines::source::Relation;
 
@@ -56,11 +57,20 @@ impl Routes {
         self.subscriptions.get_mut(name)?.load.as_mut()
     }
 
-    pub fn finish_load(&mut self, name: &str) {
+    /// `None` ends the load.
+    pub fn set_load(&mut self, name: &str, cursor: Option<LoadCursor>) {
         if let Some(record) = self.subscriptions.get_mut(name) {
-            record.load = None;
+            record.load = cursor;
         }
         self.cache.clear();
+    }
+
+    pub fn of_table(&self, table: TableId) -> impl Iterator<Item = &SubscriptionRecord> {
+        self.names(table).filter_map(|name| self.subscriptions.get(name))
+    }
+
+    pub fn on_map<'a>(&'a self, table: TableId, map: &'a str) -> impl Iterator<Item = &'a SubscriptionRecord> {
+        self.of_table(table).filter(move |record| record.definition.queue_map == map)
     }
 
     /// With an empty layout, this is the route of a truncate.
@@ -70,7 +80,7 @@ impl Routes {
 
     /// `partition` comes with whether the change must find a row.
     fn route_within(&self, name: &str, layout: &Layout, partition: Option<(&String, bool)>) -> Option<Rc<Route>> {
-        let SubscriptionRecord { definition, load } = self.subscriptions.get(name)?;
+        let definition = &self.subscriptions.get(name)?.definition;
         let position = |name: &String| layout.columns.iter().position(|column| column.name == *name);
         let mut key: Vec<usize> = definition.source.key.iter().map(position).collect::<Option<_>>().unwrap_or_default();
         key.sort_unstable();
@@ -81,11 +91,32 @@ impl Routes {
             Some((partition, true)) => (layout.key.clone(), Some(partition.clone())),
             None => (layout.key.clone(), None),
         };
-        let layout = Layout { key, ..layout.clone() };
+        self.shaped(name, Layout { key, ..layout.clone() }, partition, None)
+    }
+
+    /// Foreign keys of tables that are not subscribed on the same queue map are left out.
+    pub fn cascade_route(&self, name: &str, layout: &Layout, onward: &[Reference<TableId>]) -> Option<Rc<Route>> {
+        let map = &self.subscriptions.get(name)?.definition.queue_map;
+        let targets = |table| self.on_map(table, map).map(|record| &record.definition.target);
+        let onward = onward.iter().flat_map(|reference| {
+            targets(reference.parent).flat_map(move |parent| {
+                targets(reference.child).map(move |child| reference.between(parent.clone(), child.clone()))
+            })
+        });
+        self.shaped(name, layout.clone(), None, Some(onward.collect()))
+    }
+
+    fn shaped(
+        &self,
+        name: &str,
+        layout: Layout,
+        partition: Option<String>,
+        onward: Option<Vec<Reference<TableName>>>,
+    ) -> Option<Rc<Route>> {
+        let SubscriptionRecord { definition, load } = self.subscriptions.get(name)?;
         let is_withheld = load.is_some() && definition.source.key.is_empty();
-        let loading = load.is_some() && !is_withheld;
-        let shape =
-            Shape { subscription: name.to_owned(), target: definition.target.clone(), partition, layout, loading };
+        let (target, loading) = (definition.target.clone(), load.is_some() && !is_withheld);
+        let shape = Shape { subscription: name.to_owned(), target, partition, layout, loading, onward };
         let (queue, encoded) = (self.queue(&definition.queue_map)?, EncodedShape::new(&shape));
         Some(Rc::new(Route { queue, encoded, shape, is_watched: load.is_some(), is_withheld }))
     }
@@ -108,7 +139,11 @@ impl Routes {
         }
         let partition = relation.partition.as_ref().map(|name| (name, finds_row));
         let names = relation.tables.iter().flat_map(|&table| self.names(table));
-        let routes: Rc<[_]> = names.filter_map(|name| self.route_within(name, &relation.layout, partition)).collect();
+        let route = |name: &String| match op {
+            Op::Cascade => self.cascade_route(name, &relation.layout, &relation.onward),
+            _ => self.route_within(name, &relation.layout, partition),
+        };
+        let routes: Rc<[_]> = names.filter_map(route).collect();
         self.cache.insert((relation.serial, finds_row), routes.clone());
         routes
     }

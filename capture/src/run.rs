@@ -82,7 +82,7 @@ async fn run(server: &Server, engine: &dyn Engine, db: &dyn Session, parameters:
     let connect = |purpose| Broker::connect(&server.qmanager, purpose);
     let (broker, for_restart) = tokio::try_join!(connect("qcapture"), connect("qcapture restart"))?;
     let (restart, mut record) = RestartQueue::open(for_restart, parameters).await?;
-    let (log, tables) = engine.read_log(record.position).await?;
+    let (log, tables) = engine.read_log(&record).await?;
     // The database counts too, in case a reader that is not quite dead still holds the newest record.
     record.run = record.run.max(parameters.run) + 1;
     capture::set_run(db, record.run).await?;

@@ -9,6 +9,9 @@ pub enum Op {
     Update,
     Delete,
     Truncate,
+    /// Gives every row that holds the values `before` the values `after`, or deletes it if there are none, and does
+    /// the same to their children in turn. With no `before` either, it deletes the children that have no parent.
+    Cascade,
 }
 
 impl Op {
@@ -18,6 +21,7 @@ impl Op {
             Op::Update => "UPDATE",
             Op::Delete => "DELETE",
             Op::Truncate => "TRUNCATE",
+            Op::Cascade => "CASCADE",
         }
     }
 }

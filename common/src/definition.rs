@@ -22,9 +22,11 @@ pub struct QueueMap {
     pub heartbeat_seconds: u32,
     /// Before compression.
     pub max_message_bytes: u32,
+    /// The target is of another family of engines, so no value may be in a private encoding.
+    pub is_portable: bool,
 }
 
-/// The engine's own identifier of a table, which outlasts a rename.
+/// The engine's own identifier of a table. Where it has none, a hash of the name.
 pub type TableId = u64;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

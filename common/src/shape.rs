@@ -4,6 +4,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::cascade::Reference;
+use crate::portable::Portable;
+
 /// As the catalog spells it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TableName {
@@ -28,6 +31,8 @@ pub struct ColumnType {
     pub structure: String,
     /// Values are in the type's text form instead of its binary form.
     pub as_text: bool,
+    /// All that an engine of another family reads.
+    pub portable: Portable,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,6 +53,8 @@ pub struct Link {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Layout {
+    /// The family of engines whose types these are.
+    pub family: String,
     /// Sorted by name, so that the partitions of a table and its load all agree.
     pub columns: Vec<Column>,
     /// Ascending. Empty for a keyless table, whose changes carry whole before-images.
@@ -76,6 +83,15 @@ pub struct Shape {
     pub layout: Layout,
     /// The target holds only some of the rows so far, so a missing one is no conflict.
     pub loading: bool,
+    /// Set in the shape of a cascade, whose layout is a foreign key's columns: the foreign keys that it goes on through.
+    pub onward: Option<Vec<Reference<TableName>>>,
+}
+
+impl Shape {
+    /// False for a truncate or a cascade, which insert nothing.
+    pub fn has_whole_rows(&self) -> bool {
+        !self.layout.columns.is_empty() && self.onward.is_none()
+    }
 }
 
 /// A hash of the encoded shape.

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 use qrep_common::Result;
+use qrep_common::cascade::Reference;
 use qrep_common::change::{Op, Scope};
 use qrep_common::definition::{Signal, SourceTable, TableId};
 use qrep_common::position::{Commit, Position};
 use qrep_common::shape::Layout;
 use tokio::sync::mpsc;
 
-/// Names a transaction while it is open, and for as long as a snapshot may be asked about it.
+/// Names a transaction while it is open, or to a snapshot.
 pub type TransactionId = u64;
 
 /// A table, or one partition of it, as the log describes it.
@@ -25,6 +26,8 @@ pub struct Relation {
     pub partition: Option<String>,
     /// Its key is empty where before-images are whole, and the subscription's key then applies.
     pub layout: Layout,
+    /// For the relation of a cascade: the foreign keys that it may go on through.
+    pub onward: Vec<Reference<TableId>>,
 }
 
 #[derive(Debug, Clone)]
@@ -55,12 +58,18 @@ pub enum Event {
     },
     Commit {
         transaction: TransactionId,
+        /// What a snapshot knows it as.
+        seen_as: TransactionId,
         commit: Commit,
         undone: Vec<Scope>,
     },
     Abort(TransactionId),
     /// Every commit up to here has been reported.
     Reached(Position),
+    /// With this, the log can be read again from any position reported so far or later.
+    Bookmark(Bytes),
+    /// The open transactions were read under definitions that no longer hold.
+    ReadAgain,
 }
 
 /// Dropping it ends the reading.
@@ -71,6 +80,7 @@ pub struct Log {
 }
 
 pub trait Snapshot: Send + Sync {
+    /// For a table with a key, it may also say no of a transaction that committed just before it was taken.
     fn sees(&self, transaction: TransactionId) -> bool;
 }
 

@@ -4,15 +4,35 @@ use std::any::Any;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use qrep_common::Result;
+use bytes::Bytes;
+use qrep_common::cascade::Reference;
 use qrep_common::change::Op;
 use qrep_common::position::{Commit, MessageId};
 use qrep_common::row::Row;
-use qrep_common::shape::{Link, Shape};
+use qrep_common::shape::{Column, Layout, Link, Shape, TableName};
 use qrep_common::wire::{Done, Message, StreamId};
+use qrep_common::{Kind, Result};
+
+use crate::session::Session;
 
 /// Gives values that the target holds equal the same hash.
-pub type EqualityHash = fn(&[u8]) -> u64;
+#[derive(Debug, Clone, Copy)]
+pub struct Equality {
+    /// `None` for a value of which only the database can tell what it equals.
+    pub hash: fn(&[u8]) -> Option<u64>,
+    /// An index may see only this many bytes.
+    pub prefix: usize,
+}
+
+impl Equality {
+    pub fn by(hash: fn(&[u8]) -> Option<u64>) -> Self {
+        Self { hash, prefix: usize::MAX }
+    }
+
+    pub fn of(self, value: &[u8]) -> Option<u64> {
+        (self.hash)(&value[..value.len().min(self.prefix)])
+    }
+}
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Unique {
@@ -30,7 +50,7 @@ pub struct TargetTable {
     pub id: u64,
     pub shape: Shape,
     /// `None` where only the database can tell whether two values are equal.
-    pub equality: Vec<Option<EqualityHash>>,
+    pub equality: Vec<Option<Equality>>,
     pub uniques: Vec<Unique>,
     /// The target's foreign keys, and the source's.
     pub links: Vec<Link>,
@@ -40,8 +60,65 @@ pub struct TargetTable {
     pub key_is_enforced: bool,
     /// The target's columns that it does not compute itself.
     pub stored_columns: Vec<String>,
+    /// Where a cascade goes on from here.
+    pub onward: Vec<Hop>,
     /// The engine's own notes.
     pub detail: Arc<dyn Any + Send + Sync>,
+}
+
+/// Where the named columns are, if all are there.
+pub(crate) fn positions(columns: &[Column], names: &[String]) -> Option<Vec<usize>> {
+    names.iter().map(|name| columns.iter().position(|column| column.name == *name)).collect()
+}
+
+/// Gives a layout's columns the target's spelling, where only letter case tells the two apart.
+pub(crate) fn respell<'a>(layout: &mut Layout, names: impl Iterator<Item = &'a String> + Clone) {
+    let sent: Vec<String> = layout.columns.iter().map(|column| column.name.clone()).collect();
+    for column in layout.columns.iter_mut().filter(|column| !names.clone().any(|name| *name == column.name)) {
+        let wanted = column.name.to_lowercase();
+        let is_only = sent.iter().filter(|name| name.to_lowercase() == wanted).count() == 1;
+        if let [only] = names.clone().filter(|name| is_only && name.to_lowercase() == wanted).collect::<Vec<_>>()[..] {
+            column.name.clone_from(only);
+        }
+    }
+}
+
+/// The layout of those of a table's columns that the source calls `names`.
+pub(crate) fn pick_columns(family: &str, table: &TableName, own: &[Column], names: &[String]) -> Result<Layout> {
+    let columns = names.iter().map(|name| Column { name: name.clone(), ..Column::default() }).collect();
+    let mut layout = Layout { family: family.into(), columns, ..Layout::default() };
+    respell(&mut layout, own.iter().map(|column| &column.name));
+    for column in &mut layout.columns {
+        let lacking =
+            || Kind::Refused.because(format_args!("target table {table} has no column {}. Add it", column.name));
+        *column = own.iter().find(|own| own.name == column.name).ok_or_else(lacking)?.clone();
+    }
+    Ok(layout)
+}
+
+/// One foreign key of the source's, between two of the target's tables.
+pub struct Hop {
+    /// The parent's columns are spelled as at the target.
+    pub reference: Reference<TableName>,
+    /// The child's columns, with the types of the parent's.
+    pub child: TargetTable,
+}
+
+/// Describes a shape's target, and every table that its cascade can reach.
+pub async fn describe(db: &dyn Session, shape: Shape) -> Result<TargetTable> {
+    let mut onward = Vec::new();
+    for reference in shape.onward.iter().flatten() {
+        let mut layout = db.own_layout(&reference.parent, &reference.parent_columns).await?;
+        let mut parent_columns = Vec::new();
+        for (column, name) in layout.columns.iter_mut().zip(&reference.child_columns) {
+            parent_columns.push(std::mem::replace(&mut column.name, name.clone()));
+            column.kind.portable.ignores_case = reference.ignores_case;
+        }
+        let target = reference.child.clone();
+        let child = db.describe_target(Shape { target, layout, onward: Some(Vec::new()), ..shape.clone() }).await?;
+        onward.push(Hop { reference: Reference { parent_columns, ..reference.clone() }, child });
+    }
+    Ok(TargetTable { onward, ..db.describe_target(shape).await? })
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -53,6 +130,7 @@ pub struct Edit<'a> {
 }
 
 /// One operation on a set of rows. No row is named twice, except in a keyless table, which is never updated.
+/// A cascade does not go on to other tables here, and either all its edits have new values or none has.
 pub struct Step<'a> {
     pub table: &'a TargetTable,
     pub op: Op,
@@ -96,13 +174,18 @@ pub trait Writer: Send {
     fn begin(&mut self, done: &Done);
     /// Fills in the done record of a transaction that began with an empty one.
     async fn amend(&mut self, done: &Done) -> Result<()>;
-    /// Runs the steps in order, and returns for each the edits that found no row.
+    /// Runs the steps in order, and returns for each the edits that found no row. For a step of several
+    /// edits it may fail as `Mismatch` instead or, while the table is loading, insert the rows that updates lack.
     async fn write(&mut self, steps: &[Step<'_>]) -> Result<Vec<Vec<usize>>>;
     /// Removes the rows that would make an insert or update fail on its key or a unique value.
     async fn evict(&mut self, step: &Step<'_>) -> Result<Vec<Evicted>>;
     /// Removes the rows that clash, on a deferred unique value, with rows that this transaction wrote.
     /// `written` narrows the search.
     async fn settle(&mut self, table: &TargetTable, written: Option<&[Edit<'_>]>) -> Result<Vec<Evicted>>;
+    /// The distinct values of `columns` in the rows that a cascade's step would change.
+    async fn select(&mut self, step: &Step<'_>, columns: &[String]) -> Result<Vec<Bytes>>;
+    /// Deletes the children that have no parent, and says whether there were any.
+    async fn remove_orphans(&mut self, hop: &Hop) -> Result<bool>;
     /// Outside a transaction, it is stored at once.
     async fn record(&mut self, exception: &Exception) -> Result<()>;
     /// Starts a part of the transaction that `undo_part` can take back, and keeps the part before.

@@ -143,7 +143,7 @@ fn queue_row(route: &Route, depth: Option<u32>) -> QueueRow {
         },
         depth,
         lag_seconds: health::lag(route).map(Lag::seconds),
-        retained_log_bytes: route.sender.map(|(capture, _)| capture.log.retained_bytes),
+        retained_log_bytes: route.sender.and_then(|(capture, _)| capture.log.retained_bytes),
     }
 }
 

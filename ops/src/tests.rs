@@ -19,6 +19,7 @@ fn healthy() -> Snapshot {
     let table = TableName { schema: "public".into(), name: "t".into() };
     let (name, queue) = (String::from("M"), String::from("q"));
     let map = QueueMap {
+        is_portable: false,
         name,
         send_queue: queue.clone(),
         receive_queue: queue.clone(),

@@ -8,7 +8,7 @@ use qrep_common::definition::{QueueMap, SourceTable, Subscription};
 use qrep_common::row::{self, Cell};
 use qrep_common::shape::{Column, Layout, Link, Shape, TableName};
 use qrep_engines::source::Relation;
-use qrep_engines::target::{EqualityHash, TargetTable, Unique};
+use qrep_engines::target::{Equality, TargetTable, Unique};
 
 use crate::settings::Settings;
 use crate::tables::{Row, Table};
@@ -27,6 +27,7 @@ pub fn queue_map(settings: &Settings) -> QueueMap {
         receive_queue: QUEUE.into(),
         heartbeat_seconds: 1,
         max_message_bytes: settings.message_bytes,
+        is_portable: false,
     }
 }
 
@@ -44,7 +45,7 @@ pub fn layout(table: Table) -> Layout {
         _ => Vec::new(),
     };
     let columns = COLUMNS.iter().map(|&name| Column { name: name.into(), ..Column::default() }).collect();
-    Layout { columns, key: if table == Table::Keyless { Vec::new() } else { vec![KEY] }, links }
+    Layout { columns, key: if table == Table::Keyless { Vec::new() } else { vec![KEY] }, links, ..Layout::default() }
 }
 
 pub fn relation(settings: &Settings, table: Table) -> Arc<Relation> {
@@ -52,13 +53,13 @@ pub fn relation(settings: &Settings, table: Table) -> Arc<Relation> {
     if settings.has_whole_images[table] {
         layout.key.clear();
     }
-    Arc::new(Relation { serial: table as u64, tables: vec![table as u64], partition: None, layout })
+    Arc::new(Relation { serial: table as u64, tables: vec![table as u64], partition: None, layout, onward: Vec::new() })
 }
 
-fn hash(value: &[u8]) -> u64 {
+fn hash(value: &[u8]) -> Option<u64> {
     let mut hasher = DefaultHasher::new();
     hasher.write(value);
-    hasher.finish()
+    Some(hasher.finish())
 }
 
 pub fn describe(settings: &Settings, shape: Shape) -> TargetTable {
@@ -66,7 +67,7 @@ pub fn describe(settings: &Settings, shape: Shape) -> TargetTable {
     // A truncate's shape has no columns.
     let sent = |columns: &[usize]| columns.iter().copied().filter(|&at| at < shape.layout.columns.len()).collect();
     let unique = Unique { id: 1, columns: sent(&[TAG]), nulls_clash: false, deferred: false };
-    let equality = |at| (at != TAG || settings.tags_compare).then_some(hash as EqualityHash);
+    let equality = |at| (at != TAG || settings.tags_compare).then_some(Equality::by(hash));
     TargetTable {
         id: table as u64,
         equality: (0..shape.layout.columns.len()).map(equality).collect(),
@@ -75,6 +76,7 @@ pub fn describe(settings: &Settings, shape: Shape) -> TargetTable {
         folds: table != Table::Audited,
         key_is_enforced: settings.key_is_enforced(table),
         stored_columns: COLUMNS.map(String::from).into(),
+        onward: Vec::new(),
         detail: Arc::new(()),
         shape,
     }

@@ -65,7 +65,7 @@ impl LogReader {
                 self.send(source, &mut open, undone);
                 let undone = if open.is_streamed { undone.clone() } else { Vec::new() };
                 let commit = Commit { position, time: position.0 as i64 };
-                self.events.push_back(Event::Commit { transaction: id, commit, undone });
+                self.events.push_back(Event::Commit { transaction: id, seen_as: id, commit, undone });
             }
             Record::Abort if open.is_streamed => self.events.push_back(Event::Abort(id)),
             Record::Commit { .. } | Record::Abort => {}

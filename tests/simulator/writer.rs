@@ -5,13 +5,15 @@ use qrep_common::change::Op;
 use qrep_common::position::MessageId;
 use qrep_common::wire::{Done, Message, StreamId};
 use qrep_common::{Kind, Result, row};
-use qrep_engines::target::{Edit, Evicted, Exception, Step, TargetTable, Writer};
+use qrep_engines::target::{Edit, Evicted, Exception, Hop, Step, TargetTable, Writer};
 
 use crate::catalog::{self, KEY};
 use crate::tables::{Change, Locks, Resource, Row, Table, Tables};
 use crate::target::{Session, Target, Transaction};
 use crate::tasks::{Shared, pause};
 use crate::trace::{self, Path};
+
+const NO_CASCADES: &str = "the simulated source logs every change";
 
 pub struct Agent {
     target: Shared<Target>,
@@ -58,6 +60,7 @@ impl Statement<'_> {
         let change = |Edit { mut old, new }: Edit<'_>| {
             let before = match step.op {
                 Op::Truncate => return Some(Change::truncate(table)),
+                Op::Cascade => panic!("{NO_CASCADES}"),
                 Op::Insert => None,
                 Op::Update | Op::Delete if table == Table::Keyless => {
                     Some(unnamed.remove(unnamed.binary_search(&catalog::decode(old, None)).ok()?))
@@ -166,6 +169,14 @@ impl Writer for Agent {
 
     async fn settle(&mut self, _: &TargetTable, _: Option<&[Edit<'_>]>) -> Result<Vec<Evicted>> {
         unreachable!("no simulated constraint is deferred")
+    }
+
+    async fn select(&mut self, _: &Step<'_>, _: &[String]) -> Result<Vec<bytes::Bytes>> {
+        panic!("{NO_CASCADES}")
+    }
+
+    async fn remove_orphans(&mut self, _: &Hop) -> Result<bool> {
+        panic!("{NO_CASCADES}")
     }
 
     async fn record(&mut self, exception: &Exception) -> Result<()> {

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use qrep_common::change::{Change, Op};
 use qrep_common::row::{self, Cell, Row};
 use qrep_common::shape::{Column, Layout, Shape};
-use qrep_engines::target::{EqualityHash, TargetTable, Unique};
+use qrep_engines::target::{Equality, TargetTable, Unique};
 
-/// Two columns, of which the first is the key. Letters are equal whatever their case.
+/// Two columns, of which the first is the key. Letters are equal whatever their case, and `?` may equal any.
 pub fn table(id: u64) -> TargetTable {
-    let equality: EqualityHash = |value| value[0].to_ascii_lowercase().into();
-    let layout = Layout { columns: vec![Column::default(); 2], key: vec![0], links: Vec::new() };
+    let equality = Equality::by(|value| Some(value[0].to_ascii_lowercase().into()).filter(|_| value != b"?"));
+    let layout = Layout { columns: vec![Column::default(); 2], key: vec![0], ..Layout::default() };
     TargetTable {
         id,
         shape: Shape { layout, ..Shape::default() },
@@ -20,6 +20,7 @@ pub fn table(id: u64) -> TargetTable {
         folds: true,
         key_is_enforced: true,
         stored_columns: Vec::new(),
+        onward: Vec::new(),
         detail: Arc::new(()),
     }
 }

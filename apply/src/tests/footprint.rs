@@ -50,6 +50,7 @@ fn changes_clash_on_a_row() {
 #[test]
 fn every_row_clashes_where_keys_cannot_be_compared_or_a_trigger_watches() {
     check_one(altered(table(1), |table| table.equality[0] = None), &[("insert 1a", "insert 2b", CLASH)]);
+    check_one(table(1), &[("insert ?a", "insert 2b", CLASH)]);
     check_one(altered(table(1), |table| table.folds = false), &[("insert 1a", "insert 2b", CLASH)]);
 }
 

@@ -10,14 +10,17 @@ use crate::connections::Connections;
 use crate::failure::{At, Located, refusal, refuse};
 use crate::names;
 use crate::plan::{Action, Step};
-use crate::settings::{Place, Task, Work};
+use crate::settings::{Ends, Place, Task, Work};
 use crate::syntax::{Side, Span};
 use outlook::Outlook;
+use subscription::MiddleTable;
 
 struct Checker<'a> {
     connections: &'a mut Connections,
     outlook: Outlook,
     steps: Vec<Step>,
+    /// Checked at the end, since a script may subscribe its tables in any order.
+    middle_tables: Vec<MiddleTable>,
 }
 
 pub async fn plan(connections: &mut Connections, tasks: &[Task<'_>]) -> Located<Vec<Step>> {
@@ -27,7 +30,7 @@ pub async fn plan(connections: &mut Connections, tasks: &[Task<'_>]) -> Located<
             outlook.read(connections.db(place), place).await.at(task.span)?;
         }
     }
-    let mut checker = Checker { connections, outlook, steps: Vec::new() };
+    let mut checker = Checker { connections, outlook, steps: Vec::new(), middle_tables: Vec::new() };
     for Task { work, span } in tasks {
         match work {
             Work::CreateControlTables(place, Side::Capture, queues) => {
@@ -43,6 +46,7 @@ pub async fn plan(connections: &mut Connections, tasks: &[Task<'_>]) -> Located<
             }
         }
     }
+    checker.check_middle_tables()?;
     Ok(checker.steps)
 }
 
@@ -50,6 +54,10 @@ impl Checker<'_> {
     fn add(&mut self, action: Action, span: Span) {
         self.outlook.foresee(&action);
         self.steps.push(Step { action, span });
+    }
+
+    fn crosses_families(&self, ends: &Ends) -> bool {
+        self.connections.db(&ends.capture).family() != self.connections.db(&ends.apply).family()
     }
 
     fn skip(&mut self, why: String, span: Span) -> Located<()> {

@@ -8,7 +8,8 @@ use qrep_common::shape::TableName;
 use qrep_engines::control::capture::{self, Parameters, SendQueue};
 use qrep_engines::control::receive::{self, ReceiveQueue, Target};
 use qrep_engines::control::{State, SubscriptionState};
-use qrep_engines::session::{Session, Side, TableDefinition};
+use qrep_engines::definition::TableDefinition;
+use qrep_engines::session::{Session, Side};
 
 use crate::names;
 use crate::plan::Action;
@@ -146,7 +147,7 @@ impl Outlook {
 
     pub fn foresee(&mut self, action: &Action) {
         match action {
-            Action::Nothing(_) => {}
+            Action::Nothing(_) | Action::PrepareTarget { .. } => {}
             Action::CreateCapture { place, parameters, .. } => self.change(place, |Control { capture, .. }| {
                 capture.exist = true;
                 capture.parameters = Some(Parameters { state: State::Active, ..parameters.clone() });

@@ -16,7 +16,13 @@ const DEFAULT_AGENTS: u32 = 4;
 const DEFAULT_MEMORY_LIMIT_MB: u32 = 32;
 const DEFAULT_MAX_MESSAGE_KB: u32 = 256;
 
-fn define(ends: &Ends, parameters: &Parameters, name: String, options: &QueueMapOptions) -> NewQueueMap {
+fn define(
+    ends: &Ends,
+    parameters: &Parameters,
+    name: String,
+    options: &QueueMapOptions,
+    is_portable: bool,
+) -> NewQueueMap {
     let [send, receive] = [&options.send_queue, &options.receive_queue].map(|name| Some(name.as_ref()?.text.as_str()));
     let (send_queue, receive_queue) = names::data_queues(&name, send, receive);
     let max_message_kb = options.max_message_kb.unwrap_or(DEFAULT_MAX_MESSAGE_KB);
@@ -31,7 +37,14 @@ fn define(ends: &Ends, parameters: &Parameters, name: String, options: &QueueMap
         max_message_kb,
     };
     let heartbeat_seconds = options.heartbeat_seconds.unwrap_or(DEFAULT_HEARTBEAT_SECONDS);
-    let map = QueueMap { name, send_queue, receive_queue, heartbeat_seconds, max_message_bytes: max_message_kb * 1024 };
+    let map = QueueMap {
+        name,
+        send_queue,
+        receive_queue,
+        heartbeat_seconds,
+        max_message_bytes: max_message_kb * 1024,
+        is_portable,
+    };
     NewQueueMap {
         ends: ends.clone(),
         send: SendQueue { map, apply_server: ends.apply.server.name.clone(), apply_schema: ends.apply.schema.clone() },
@@ -73,7 +86,7 @@ impl Checker<'_> {
         }
         let known = self.outlook.at(capture).capture.queue_map(&name.text);
         let name = known.map_or_else(|| names::stored(name), |known| known.map.name.clone());
-        let mut new = define(ends, parameters, name, options);
+        let mut new = define(ends, parameters, name, options, self.crosses_families(ends));
         let map = &new.send.map;
 
         if let Some(known) = known {

@@ -4,11 +4,19 @@ use qrep_common::definition::{Load, START_OVER, Subscription};
 use qrep_common::shape::TableName;
 
 use super::{Checker, check_unchanged, setting};
-use crate::failure::{Located, refusal, refuse};
+use crate::failure::{At, Located, refusal, refuse};
 use crate::names;
 use crate::plan::{Action, NewSubscription};
-use crate::settings::Ends;
+use crate::settings::{Ends, Place};
 use crate::syntax::{self, ExistingData, LoadPhase, Span};
+
+/// A table through which a cascade reaches a subscribed one.
+pub struct MiddleTable {
+    capture: Place,
+    name: TableName,
+    reached: Subscription,
+    span: Span,
+}
 
 fn load(phase: Option<LoadPhase>, existing: Option<ExistingData>) -> Result<Load, &'static str> {
     match (phase, existing) {
@@ -58,16 +66,43 @@ impl Checker<'_> {
         };
         let definition =
             Subscription { name, queue_map, source: examined.table.clone(), target: target.name.clone(), load };
+        let target_steps = match target.exists {
+            true => self.connections.db(&ends.apply).target_steps(&target.name).await.at(target.span)?,
+            false => Vec::new(),
+        };
 
         if let Some(stored) = self.outlook.at(&ends.capture).capture.subscription(&definition.name) {
             check_same(stored, &definition, span)?;
-            return self.skip(format!("subscription {} already exists", stored.name), span);
+            self.skip(format!("subscription {} already exists", stored.name), span)?;
+            if !target_steps.is_empty() {
+                self.add(
+                    Action::PrepareTarget { place: ends.apply.clone(), name: target.name, steps: target_steps },
+                    span,
+                );
+            }
+            return Ok(());
         }
         self.check_only_writer(ends, &receive_queue, &definition, target.span)?;
         self.prepare_target(&ends.apply, &target, &examined, options).await?;
-        let (ends, description, source_steps) = (ends.clone(), options.description.clone(), examined.steps);
-        let new = NewSubscription { ends, definition, receive_queue, description, source_steps };
+        let middle = |name| MiddleTable { capture: ends.capture.clone(), name, reached: definition.clone(), span };
+        self.middle_tables.extend(examined.cascades_through.into_iter().map(middle));
+        let (ends, description, steps) =
+            (ends.clone(), options.description.clone(), [examined.steps, target_steps].concat());
+        let new = NewSubscription { ends, definition, receive_queue, description, steps };
         self.add(Action::Subscribe(Box::new(new)), span);
+        Ok(())
+    }
+
+    pub fn check_middle_tables(&self) -> Located<()> {
+        for MiddleTable { capture, name, reached, span } in &self.middle_tables {
+            let Subscription { source, queue_map, .. } = reached;
+            let mut subscriptions = self.outlook.at(capture).capture.subscriptions.iter();
+            if !subscriptions.any(|other| other.source.name == *name && other.queue_map == *queue_map) {
+                let cause =
+                    format!("foreign keys cascade through {name} to {}, and the log leaves that out", source.name);
+                return refuse(*span, format!("{cause}. Subscribe {name} on queue map {queue_map} too"));
+            }
+        }
         Ok(())
     }
 

@@ -13,7 +13,7 @@ use crate::syntax::{self, ExistingData, LoadPhase, Name, Span, SubscriptionOptio
 pub struct Found {
     pub name: TableName,
     /// Now, before the script has run.
-    exists: bool,
+    pub exists: bool,
     pub span: Span,
 }
 
@@ -24,10 +24,6 @@ fn as_written(table: &syntax::TableName) -> Spelled<'_> {
         Spelling { text: &name.text, exact: name.quoted }
     }
     (table.schema.as_ref().map(part), part(&table.name))
-}
-
-fn exactly(table: &TableName) -> Spelled<'_> {
-    (Some(Spelling { text: &table.schema, exact: true }), Spelling { text: &table.name, exact: true })
 }
 
 /// Why the load cannot go into a target that has rows, if it cannot.
@@ -78,10 +74,22 @@ impl Checker<'_> {
         }
     }
 
+    /// The source's name. A bare one stays bare, and between engines so does one in the source's default schema.
+    fn default_target<'a>(&self, ends: &Ends, written: &syntax::TableName, source: &'a TableName) -> Spelled<'a> {
+        let crosses = self.crosses_families(ends);
+        let name = Spelling { text: &source.name, exact: !crosses || written.name.quoted };
+        let is_default = self.connections.db(&ends.capture).new_table_name(None, name).schema == source.schema;
+        let is_bare = written.schema.is_none() || crosses && is_default;
+        ((!is_bare).then_some(Spelling { text: &source.schema, ..name }), name)
+    }
+
     pub async fn find_target(&self, ends: &Ends, written: &syntax::Subscription, source: &TableName) -> Located<Found> {
         let found = match written.options.target.as_ref().and_then(|target| target.table.as_ref()) {
             Some(table) => self.find(&ends.apply, as_written(table), table.span()).await?,
-            None => self.find(&ends.apply, exactly(source), written.source.span()).await?,
+            None => {
+                self.find(&ends.apply, self.default_target(ends, &written.source, source), written.source.span())
+                    .await?
+            }
         };
         if found.name == *source && ends.capture.shares_database(&ends.apply) {
             return refuse(found.span, format!("{source} would be its own target. Name another with TARGET NAME"));
@@ -102,7 +110,7 @@ impl Checker<'_> {
         }
         let (name, span, server) = (&target.name, target.span, &place.server.name);
         match self.outlook.new_table(place, name) {
-            Some(planned) if planned.parts == source.definition.parts => Ok(()),
+            Some(planned) if *planned == source.definition => Ok(()),
             Some(_) => {
                 refuse(span, format!("this script already creates {name}, with other columns. Name another table"))
             }

@@ -17,6 +17,7 @@ pub fn put_change(out: &mut impl BufMut, change: &Change<'_>) {
         Op::Update => b'U',
         Op::Delete => b'D',
         Op::Truncate => b'T',
+        Op::Cascade => b'C',
     });
     out.put_u64(change.shape);
     out.put_u32(change.scope);
@@ -40,6 +41,7 @@ impl<'a> Iterator for Changes<'a> {
             b'U' => Op::Update,
             b'D' => Op::Delete,
             b'T' => Op::Truncate,
+            b'C' => Op::Cascade,
             _ => return None,
         };
         let (shape, scope) = (header.get_u64(), header.get_u32());

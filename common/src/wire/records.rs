@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::frame;
 use crate::Result;
-use crate::definition::{Origin, QueueMap, Subscription};
+use crate::cascade::Reference;
+use crate::definition::{Origin, QueueMap, Subscription, TableId};
 use crate::position::{Commit, MessageId, Position};
 use crate::shape::Column;
 
@@ -20,6 +21,8 @@ pub struct RestartRecord {
     pub serial: u64,
     /// Where to go on reading.
     pub position: Position,
+    /// What the engine needs to find that place, if the position is not enough.
+    pub bookmark: Bytes,
     pub last_commit: Commit,
     pub queues: Vec<QueueRecord>,
     pub subscriptions: BTreeMap<String, SubscriptionRecord>,
@@ -49,6 +52,20 @@ pub struct LoadCursor {
     pub scanned: bool,
     /// Keys to which rows have moved that the target may lack and that the log does not hold whole.
     pub read_again: BTreeSet<Bytes>,
+    /// Foreign keys under which the target may hold rows that a cascade could not reach.
+    pub orphans: Vec<Reference<TableId>>,
+    /// The target has every row already, and the scan is only a check.
+    pub is_whole: bool,
+}
+
+impl LoadCursor {
+    pub fn start_over(&mut self) {
+        *self = Self { orphans: std::mem::take(&mut self.orphans), is_whole: self.is_whole, ..Self::default() };
+    }
+
+    pub fn has_read_all(&self) -> bool {
+        self.scanned && self.read_again.is_empty()
+    }
 }
 
 impl RestartRecord {

@@ -2,8 +2,10 @@ use bytes::Bytes;
 use fastrand::Rng;
 
 use super::*;
+use crate::cascade::{Action, Reference};
 use crate::change::{Change, Op};
 use crate::definition::{Load, QueueMap, SourceTable, Subscription};
+use crate::portable::{Class, Encoding, Portable};
 use crate::position::{Commit, MessageId, Position};
 use crate::row::{self, Cell, Row};
 use crate::shape::{Column, ColumnType, Layout, Link, Shape, TableName};
@@ -81,20 +83,34 @@ fn table() -> TableName {
 }
 
 fn column() -> Column {
-    let kind = ColumnType { name: "integer".into(), modifier: -1, structure: "int4".into(), as_text: false };
+    let portable = Portable { class: Class::Integer(32), encoding: Encoding::Charset("c".into()), ignores_case: true };
+    let kind = ColumnType { name: "integer".into(), modifier: -1, structure: "int4".into(), as_text: false, portable };
     Column { name: "id".into(), kind }
+}
+
+fn reference() -> Reference<u64> {
+    let (parent_columns, child_columns) = (vec!["p".into()], vec!["c".into()]);
+    let (on_delete, on_update) = (Action::Cascade, Action::SetNull);
+    Reference { parent: 7, child: 8, parent_columns, child_columns, on_delete, on_update, ignores_case: false }
 }
 
 fn shape() -> Shape {
     let links = vec![Link { id: 9, is_parent: true, columns: vec![0] }];
-    let layout = Layout { columns: vec![column()], key: vec![0], links };
-    Shape { subscription: "sub".into(), target: table(), partition: None, layout, loading: true }
+    let layout = Layout { family: "f".into(), columns: vec![column()], key: vec![0], links };
+    let onward = Some(vec![reference().between(table(), table())]);
+    Shape { subscription: "sub".into(), target: table(), partition: None, layout, loading: true, onward }
 }
 
-fn changes() -> [Change<'static>; 4] {
+fn changes() -> [Change<'static>; 5] {
     let (none, row) = (Row::default(), Row(row::encode([Cell::Value(b"v"), Cell::Null, Cell::Absent]).leak()));
-    [(Op::Insert, none, row), (Op::Update, row, row), (Op::Delete, row, none), (Op::Truncate, none, none)]
-        .map(|(op, before, after)| Change { op, shape: 3, scope: 4, before, after })
+    [
+        (Op::Insert, none, row),
+        (Op::Update, row, row),
+        (Op::Delete, row, none),
+        (Op::Truncate, none, none),
+        (Op::Cascade, none, none),
+    ]
+    .map(|(op, before, after)| Change { op, shape: 3, scope: 4, before, after })
 }
 
 fn payload(transactions: usize) -> Bytes {
@@ -123,12 +139,15 @@ fn restart_record(keys_to_read_again: usize) -> Value {
         receive_queue: "in".into(),
         heartbeat_seconds: 5,
         max_message_bytes: 1024,
+        is_portable: true,
     };
     let cursor = LoadCursor {
         key_columns: vec![column()],
         after: Some("k".into()),
         scanned: true,
         read_again: (0..keys_to_read_again).map(|key| format!("key {key}").into()).collect(),
+        orphans: vec![reference()],
+        is_whole: false,
     };
     let subscription = |(name, load, cursor): (&str, _, _)| {
         let source = SourceTable { id: 8, name: table(), key: vec!["id".into()] };
@@ -141,6 +160,7 @@ fn restart_record(keys_to_read_again: usize) -> Value {
         run: 2,
         serial: 6,
         position: Position(0x1_0000_0300),
+        bookmark: "mark".into(),
         last_commit: COMMIT,
         queues: vec![QueueRecord { map, last_sent: MessageId { run: 2, number: 300 } }],
         subscriptions: subscriptions.map(subscription).into(),

@@ -2,6 +2,7 @@
 
 use qrep_common::definition::{Load, Origin, QueueMap, Signal, SourceTable, Subscription};
 use qrep_common::shape::TableName;
+use qrep_common::wire::Note;
 use qrep_common::{Kind, Result};
 
 use super::{FORMAT_VERSION, State, SubscriptionState, all, atomically, check_version, run};
@@ -59,9 +60,8 @@ pub async fn set_state(db: &dyn Sql, state: State, cause: &str) -> Result<()> {
 /// Must run in a transaction. Only signals that define something stay in the table; the log keeps them all.
 async fn insert_signal(db: &dyn Sql, signal: &Signal) -> Result<u64> {
     let input = serde_json::to_string(signal).map_err(|error| Kind::Damaged.because(error))?;
-    let sql = "insert into {asn}.ibmqrep_signal (signal_subtype, signal_input_in) values ($1, $2) returning signal_id";
-    let ids = all(db, sql, &[signal.subtype().into(), (&input).into()], |row| row.int::<u64>()).await?;
-    let id = ids.first().copied().ok_or_else(|| Kind::Damaged.because("the signal table dropped a row"))?;
+    let sql = "insert into {asn}.ibmqrep_signal (signal_subtype, signal_input_in) values ($1, $2)";
+    let id = db.insert_numbered(sql, &[signal.subtype().into(), (&input).into()], "signal_id").await?;
     match signal {
         Signal::StartQueue(_) | Signal::Start(_) => {}
         Signal::Heartbeat | Signal::Marker | Signal::Watermark { .. } => {
@@ -69,6 +69,12 @@ async fn insert_signal(db: &dyn Sql, signal: &Signal) -> Result<u64> {
         }
     }
     Ok(id)
+}
+
+/// From the column `signal_input_in` of a row in the log.
+pub(crate) fn read_signal(input: &[u8]) -> Option<Box<Signal>> {
+    let unknown = |_: &_| tracing::warn!("a row in ibmqrep_signal is not a signal that this program knows");
+    serde_json::from_slice(input).inspect_err(unknown).ok()
 }
 
 /// Returns the signal's id. Ids grow in the order in which they are drawn.
@@ -84,8 +90,8 @@ pub struct SendQueue {
 }
 
 pub async fn send_queues(db: &dyn Sql) -> Result<Vec<SendQueue>> {
-    let sql = "select pubqmapname, sendq, recvq, heartbeat_interval, max_message_size, apply_server, apply_schema
-               from {asn}.ibmqrep_sendqueues order by pubqmapname";
+    let sql = "select pubqmapname, sendq, recvq, heartbeat_interval, max_message_size, portable_values, apply_server,
+               apply_schema from {asn}.ibmqrep_sendqueues order by pubqmapname";
     all(db, sql, &[], |row| {
         let map = QueueMap {
             name: row.text()?,
@@ -93,6 +99,7 @@ pub async fn send_queues(db: &dyn Sql) -> Result<Vec<SendQueue>> {
             receive_queue: row.text()?,
             heartbeat_seconds: row.int()?,
             max_message_bytes: row.int::<u32>()?.saturating_mul(1024),
+            is_portable: row.text()? == "Y",
         };
         Ok(SendQueue { map, apply_server: row.text()?, apply_schema: row.text()? })
     })
@@ -101,9 +108,8 @@ pub async fn send_queues(db: &dyn Sql) -> Result<Vec<SendQueue>> {
 
 /// Stores the queue and signals capture, both or neither.
 pub async fn start_send_queue(db: &dyn Sql, queue: &SendQueue, description: Option<&str>) -> Result<()> {
-    let sql = "insert into {asn}.ibmqrep_sendqueues
-               (pubqmapname, sendq, recvq, heartbeat_interval, max_message_size, apply_server, apply_schema, description)
-               values ($1, $2, $3, $4, $5, $6, $7, $8)";
+    let sql = "insert into {asn}.ibmqrep_sendqueues (pubqmapname, sendq, recvq, heartbeat_interval, max_message_size,
+               portable_values, apply_server, apply_schema, description) values ($1, $2, $3, $4, $5, $6, $7, $8, $9)";
     let map = &queue.map;
     let values = [
         (&map.name).into(),
@@ -111,6 +117,7 @@ pub async fn start_send_queue(db: &dyn Sql, queue: &SendQueue, description: Opti
         (&map.receive_queue).into(),
         map.heartbeat_seconds.into(),
         (map.max_message_bytes / 1024).into(),
+        if map.is_portable { "Y" } else { "N" }.into(),
         (&queue.apply_server).into(),
         (&queue.apply_schema).into(),
         description.into(),
@@ -175,7 +182,8 @@ pub async fn start_subscription(db: &dyn Sql, new: &Subscription, description: O
     .await
 }
 
-pub async fn set_subscription_state(db: &dyn Sql, name: &str, state: SubscriptionState) -> Result<()> {
+pub async fn note_subscription_state(db: &dyn Sql, note: &Note) -> Result<()> {
+    let Some((name, state)) = SubscriptionState::of(note) else { return Ok(()) };
     let sql = "update {asn}.ibmqrep_subs set state = $2, state_time = current_timestamp
                where subname = $1 and state <> $2";
     run(db, sql, &[name.into(), state.letter()]).await

@@ -4,12 +4,26 @@ pub mod capture;
 pub mod progress;
 pub mod receive;
 
+use qrep_common::wire::Note;
 use qrep_common::{Kind, Result};
 
-use crate::session::{Record, Sql, Value};
+use crate::session::{Record, Side, Sql, Value};
 
 /// Of the control tables' columns and their meaning.
 pub const FORMAT_VERSION: u32 = 1;
+
+/// The tables that every engine has. The first is the one whose presence marks the side.
+pub(crate) fn tables(side: Side) -> &'static [&'static str] {
+    match side {
+        Side::Capture => &["ibmqrep_capparms", "ibmqrep_subs", "ibmqrep_sendqueues", SIGNAL_TABLE],
+        // The exceptions stay: they may hold the only copy of a row.
+        Side::Apply => {
+            &["ibmqrep_applyparms", "ibmqrep_recvqueues", "ibmqrep_targets", "ibmqrep_donemsg", "ibmqrep_spill"]
+        }
+    }
+}
+
+pub(crate) const SIGNAL_TABLE: &str = "ibmqrep_signal";
 
 fn check_version(version: u32) -> Result<()> {
     if version == FORMAT_VERSION {
@@ -77,6 +91,14 @@ pub enum SubscriptionState {
 }
 
 impl SubscriptionState {
+    /// The subscription that a note speaks of, and its new state.
+    fn of(note: &Note) -> Option<(&str, Self)> {
+        match note {
+            Note::Loading { subscription } => Some((subscription, Self::Loading)),
+            Note::Active { subscription } => Some((subscription, Self::Active)),
+            Note::Marker(_) => None,
+        }
+    }
     fn letter(self) -> Value {
         match self {
             Self::New => "N",

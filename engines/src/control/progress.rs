@@ -83,7 +83,7 @@ pub(crate) async fn amend_done(db: &dyn Sql, queue: &str, done: &Done) -> Result
 /// Stream 0 holds the parked messages.
 async fn spill(db: &dyn Sql, queue: &str, stream: StreamId, message: &Message) -> Result<()> {
     let sql = "insert into {asn}.ibmqrep_spill (recvq, stream, run, number, follows_run, follows_number, message)
-               values ($1, $2, $3, $4, $5, $6, $7) on conflict do nothing";
+               values ($1, $2, $3, $4, $5, $6, $7) {unless present}";
     let (id, follows) = (message.head.id, message.head.follows);
     let values = [
         queue.into(),
@@ -115,16 +115,8 @@ pub async fn store(db: &dyn Sql, queue: &str, checkpoint: &Checkpoint, latency: 
                        where recvq = $1 and (run < $2 or stream = 0 and run = $2 and number <= $3)";
             run(db, sql, &[queue.into(), message.run.into(), message.number.into()]).await?;
         }
-        for note in &checkpoint.notes {
-            match note {
-                Note::Loading { subscription } => {
-                    set_target_state(db, queue, subscription, SubscriptionState::Loading).await?;
-                }
-                Note::Active { subscription } => {
-                    set_target_state(db, queue, subscription, SubscriptionState::Active).await?;
-                }
-                Note::Marker(_) => {}
-            }
+        for (subscription, state) in checkpoint.notes.iter().filter_map(SubscriptionState::of) {
+            set_target_state(db, queue, subscription, state).await?;
         }
         // The lower bound keeps the index scan away from the dead records of earlier checkpoints.
         let sql = "delete from {asn}.ibmqrep_donemsg where recvq = $1 and highest <= $2

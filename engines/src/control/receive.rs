@@ -6,7 +6,7 @@ use qrep_common::position::Position;
 use qrep_common::shape::TableName;
 
 use super::{FORMAT_VERSION, State, SubscriptionState, all, check_version, run};
-use crate::session::{Session, Side, Sql};
+use crate::session::{Session, Side, Sql, Value};
 use crate::target::{Exception, Reason};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -160,7 +160,7 @@ pub(crate) async fn insert_exception(db: &dyn Sql, queue: &str, new: &Exception)
         queue.into(),
         (&new.subscription).into(),
         (&new.commit.position.to_string()).into(),
-        new.commit.time.into(),
+        Value::Time(new.commit.time),
         reason.into(),
         new.op.name().into(),
         applied.into(),

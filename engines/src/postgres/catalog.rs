@@ -7,7 +7,8 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::connection::Connection;
 use super::types::Types;
-use super::{Format, quoting};
+use super::{FAMILY, Format, quoting};
+use crate::target::positions;
 
 /// From this version on, the log holds stored generated columns, and must.
 pub const PUBLISHES_GENERATED: i32 = 180_000;
@@ -167,11 +168,6 @@ const FOREIGN_KEYS: &str = "
         join pg_attribute c on (c.attrelid, c.attnum) = (conrelid, child)) pairs
     where contype = 'f' and conparentid = 0 and (conrelid = any(family) or confrelid = any(family)) order by label";
 
-/// Where the named columns are, if all are there.
-pub fn positions(columns: &[Column], names: &[String]) -> Option<Vec<usize>> {
-    names.iter().map(|name| columns.iter().position(|column| column.name == *name)).collect()
-}
-
 /// The collation under which some index can find a column's values, where that cannot change which are equal.
 pub fn index_collation<'a>(indexes: &'a [Index], attribute: &Attribute) -> &'a str {
     let unique_first = indexes.iter().filter(|index| index.is_unique).chain(indexes);
@@ -249,6 +245,6 @@ impl Connection {
             self.refuse(format_args!("table {} has lost a column of its key ({})", table.table_name(), key.join(", ")))
         })?;
         key.sort_unstable();
-        Ok(Layout { links: self.links(table.oid, &columns).await?, columns, key })
+        Ok(Layout { family: FAMILY.into(), links: self.links(table.oid, &columns).await?, columns, key })
     }
 }

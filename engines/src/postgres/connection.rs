@@ -136,6 +136,7 @@ impl Connection {
 
     pub fn in_control_schema(&self, sql: &str) -> String {
         sql.replace("{asn}", &quoting::identifier(&self.address.control_schema))
+            .replace("{unless present}", "on conflict do nothing")
     }
 
     pub async fn prepare(&self, sql: &str) -> Result<Statement> {
@@ -212,10 +213,10 @@ impl<'a> FromSql<'a> for Raw<'a> {
 }
 
 impl ToSql for Value {
-    fn to_sql(&self, kind: &Type, out: &mut BytesMut) -> Converted<IsNull> {
+    fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Converted<IsNull> {
         match self {
             Value::Null => return Ok(IsNull::Yes),
-            Value::Int(time) if *kind == Type::TIMESTAMPTZ => out.put_i64(time.saturating_sub(EPOCH_MICROS)),
+            Value::Time(time) => out.put_i64(time.saturating_sub(EPOCH_MICROS)),
             Value::Int(number) => out.put_i64(*number),
             Value::Text(text) => out.put_slice(text.as_bytes()),
             Value::Bytes(bytes) => out.put_slice(bytes),
@@ -259,5 +260,10 @@ impl Sql for Connection {
         let rows = self.rows(&self.in_control_schema(sql), &parameters).await?;
         let record = |row: &Row| (0..row.len()).map(|at| self.checked(row.try_get(at))).collect::<Result<Vec<_>>>();
         rows.iter().map(|row| Ok(Record(record(row)?.into_iter()))).collect()
+    }
+
+    async fn insert_numbered(&self, sql: &str, parameters: &[Value], column: &str) -> Result<u64> {
+        let mut drawn = self.query(&format!("{sql} returning {column}"), parameters).await?;
+        drawn.first_mut().ok_or_else(|| self.refuse("a control table dropped a row"))?.int()
     }
 }

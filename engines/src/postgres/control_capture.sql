@@ -19,6 +19,7 @@ create table if not exists {asn}.ibmqrep_sendqueues (
     apply_schema text not null,
     heartbeat_interval bigint not null,
     max_message_size bigint not null,
+    portable_values text not null,
     description text
 );
 

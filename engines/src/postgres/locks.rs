@@ -1,6 +1,6 @@
 //! Advisory locks that say who runs, and waiting for other sessions' locks.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use qrep_common::definition::SourceTable;
 use qrep_common::{Kind, Result};
@@ -8,6 +8,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::catalog::TREE;
 use super::connection::Connection;
+use crate::patience::Patience;
 use crate::session::{Lock, SessionId};
 
 /// The granted holders of advisory lock `$1`.
@@ -21,13 +22,8 @@ impl Connection {
     }
 
     pub fn lock_key(&self, lock: Lock<'_>) -> i64 {
-        match lock {
-            Lock::Script => self.advisory_key("script", ""),
-            Lock::Capture => self.advisory_key("capture", ""),
-            Lock::CaptureReporting => self.advisory_key("capture reporting", ""),
-            Lock::Queue(queue) => self.advisory_key("queue", queue),
-            Lock::QueueReporting(queue) => self.advisory_key("queue reporting", queue),
-        }
+        let (purpose, name) = lock.label();
+        self.advisory_key(purpose, name)
     }
 
     pub async fn holders(&self, key: i64) -> Result<Vec<i32>> {
@@ -80,28 +76,5 @@ impl Connection {
             Err(error) if error.kind == Kind::Contention => Ok(false),
             other => other.map(|()| true),
         }
-    }
-}
-
-/// Pauses between looks at something, and says what it is waiting for if that takes long.
-pub struct Patience {
-    pause: Duration,
-    speak_at: Instant,
-}
-
-impl Default for Patience {
-    fn default() -> Self {
-        Self { pause: Duration::from_millis(2), speak_at: Instant::now() + Duration::from_secs(2) }
-    }
-}
-
-impl Patience {
-    pub fn pause(&mut self, awaited: impl std::fmt::Display) -> tokio::time::Sleep {
-        if Instant::now() >= self.speak_at {
-            tracing::info!("waiting for {awaited}");
-            self.speak_at = Instant::now() + Duration::from_secs(30);
-        }
-        self.pause = (self.pause * 2).min(Duration::from_millis(250));
-        tokio::time::sleep(self.pause)
     }
 }

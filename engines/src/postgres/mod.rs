@@ -2,6 +2,7 @@
 
 mod catalog;
 mod connection;
+mod definition;
 mod locks;
 mod log;
 mod partitions;
@@ -18,8 +19,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
-use qrep_common::position::Position;
 use qrep_common::site::Server;
+use qrep_common::wire::RestartRecord;
 use qrep_common::{Error, Kind, Result};
 
 use crate::Engine;
@@ -27,6 +28,8 @@ use crate::session::{Session, SessionId};
 use crate::source::{Log, TableReader};
 use crate::target::Writer;
 use connection::{Address, Connection};
+
+const FAMILY: &str = "postgres";
 
 /// The log counts microseconds from 2000.
 const EPOCH_MICROS: i64 = 946_684_800_000_000;
@@ -39,7 +42,7 @@ pub struct Postgres {
 /// Whether one reading of the log, and the loads beside it, use binary or text.
 ///
 /// Binary is faster, but some types have no binary form that means the same at another server, and the log cannot
-/// mix the two. Meeting such a type ends the reading, and the next one uses text.
+/// mix the two. Meeting such a type, or a queue to another family of engines, ends the reading, and the next uses text.
 #[derive(Clone)]
 struct Format {
     binary: bool,
@@ -47,9 +50,9 @@ struct Format {
 }
 
 impl Format {
-    fn switch_to_text(&self, column: &str) -> Error {
+    fn switch_to_text(&self, why: impl std::fmt::Display) -> Error {
         self.needs_text.store(true, Ordering::Relaxed);
-        Kind::Outdated.because(format_args!("column {column} has no portable binary form, so the log is read as text"))
+        Kind::Outdated.because(format_args!("{why}, so the log is read as text"))
     }
 }
 
@@ -65,9 +68,11 @@ impl Engine for Postgres {
         Ok(Box::new(Connection::open(&self.address).await?))
     }
 
-    async fn read_log(&self, from: Position) -> Result<(Log, Box<dyn TableReader>)> {
-        let format = Format { binary: !self.needs_text.load(Ordering::Relaxed), needs_text: self.needs_text.clone() };
-        let log = log::open(Connection::open(&self.address).await?, from, format.clone()).await?;
+    async fn read_log(&self, from: &RestartRecord) -> Result<(Log, Box<dyn TableReader>)> {
+        let needs_text =
+            self.needs_text.load(Ordering::Relaxed) || from.queues.iter().any(|queue| queue.map.is_portable);
+        let format = Format { binary: !needs_text, needs_text: self.needs_text.clone() };
+        let log = log::open(Connection::open(&self.address).await?, from.position, format.clone()).await?;
         Ok((log, Box::new(table_reader::Reader::new(self.address.clone(), format))))
     }
 

@@ -1,34 +1,24 @@
 //! The `Session` of a PostgreSQL server.
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use qrep_common::definition::SourceTable;
 use qrep_common::position::{Micros, Position};
-use qrep_common::shape::{Shape, TableName};
+use qrep_common::shape::{Layout, Shape, TableName};
 use qrep_common::{Kind, Result};
 use serde::Deserialize;
 
 use super::connection::Connection;
 use super::quoting::{self, identifier};
 use super::raw::{self, RawConnection};
-use super::write;
-use crate::session::{Examined, Lock, LogHealth, Session, SessionId, Side, Spelling, TableDefinition};
-use crate::target::TargetTable;
+use super::{FAMILY, definition, write};
+use crate::control;
+use crate::definition::TableDefinition;
+use crate::session::{Examined, Lock, LogHealth, Session, SessionId, Side, Spelling};
+use crate::target::{self, TargetTable};
 
 const OLDEST_VERSION: i32 = 140_000;
 const DEFAULT_SCHEMA: Spelling<'static> = Spelling { text: "public", exact: true };
-
-/// The first is the one whose presence marks the side.
-fn control_tables(side: Side) -> &'static [&'static str] {
-    match side {
-        Side::Capture => {
-            &["ibmqrep_capparms", "ibmqrep_sendqueues", "ibmqrep_subs", "ibmqrep_signal", "ibmqrep_partitions"]
-        }
-        // The exceptions stay: they may hold the only copy of a row.
-        Side::Apply => {
-            &["ibmqrep_applyparms", "ibmqrep_recvqueues", "ibmqrep_targets", "ibmqrep_donemsg", "ibmqrep_spill"]
-        }
-    }
-}
 
 #[derive(Deserialize)]
 struct Settings {
@@ -44,6 +34,10 @@ struct Settings {
 impl Session for Connection {
     fn id(&self) -> SessionId {
         self.pid.into()
+    }
+
+    fn family(&self) -> &'static str {
+        FAMILY
     }
 
     async fn now(&self) -> Result<Micros> {
@@ -67,14 +61,14 @@ impl Session for Connection {
                    where relname = $1 and relkind = 'r' order by 1";
         let mut found = Vec::new();
         for side in [Side::Capture, Side::Apply] {
-            let schemas: Vec<String> = self.column(sql, &[&control_tables(side)[0]]).await?;
+            let schemas: Vec<String> = self.column(sql, &[&control::tables(side)[0]]).await?;
             found.extend(schemas.into_iter().map(|schema| (schema, side)));
         }
         Ok(found)
     }
 
     async fn has_control_tables(&self, side: Side) -> Result<bool> {
-        let name = format!("{}.{}", identifier(&self.address.control_schema), control_tables(side)[0]);
+        let name = format!("{}.{}", identifier(&self.address.control_schema), control::tables(side)[0]);
         self.value("select to_regclass($1) is not null", &[&name]).await
     }
 
@@ -141,18 +135,20 @@ impl Session for Connection {
             self.drop_slot().await?;
             self.run(&format!("drop publication if exists {}", identifier(&self.publication_name()))).await?;
         }
-        let tables = quoting::joined(control_tables(side).iter().map(|table| format!("{{asn}}.{table}")), ", ");
+        let own = (side == Side::Capture).then_some(&"ibmqrep_partitions");
+        let tables =
+            quoting::joined(control::tables(side).iter().chain(own).map(|table| format!("{{asn}}.{table}")), ", ");
         self.run(&self.in_control_schema(&format!("drop table if exists {tables}"))).await
     }
 
-    async fn retain_log(&self) -> Result<Position> {
-        self.create_slot().await
+    async fn retain_log(&self) -> Result<(Position, Bytes)> {
+        Ok((self.create_slot().await?, Bytes::new()))
     }
 
     async fn log_health(&self) -> Result<LogHealth> {
-        let mut health = LogHealth { retained_bytes: 0, faults: self.unpublished_faults().await? };
+        let mut health = LogHealth { retained_bytes: None, faults: self.unpublished_faults().await? };
         match self.slot().await {
-            Ok(slot) => health.retained_bytes = slot.retained_bytes,
+            Ok(slot) => health.retained_bytes = Some(slot.retained_bytes),
             Err(error) if error.kind == Kind::Damaged => health.faults.push(error.message),
             Err(error) => return Err(error),
         }
@@ -190,7 +186,7 @@ impl Session for Connection {
         if self.value("select to_regnamespace($1) is null", &[&schema]).await? {
             sql += &format!("create schema {schema};");
         }
-        sql += &format!("create table {} ({})", quoting::table(name), definition.parts.join(", "));
+        sql += &format!("create table {} ({})", quoting::table(name), definition::parts(definition).join(", "));
         let created = self.run(&sql).await;
         self.run(if trial || created.is_err() { "rollback" } else { "commit" }).await?;
         created
@@ -208,8 +204,19 @@ impl Session for Connection {
         self.tend_partitions().await
     }
 
-    async fn advance_sequences(&self, table: &TableName) -> Result<()> {
+    async fn target_steps(&self, _: &TableName) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    async fn prepare_target(&self, table: &TableName) -> Result<()> {
         write::pass_existing_rows(self, table).await
+    }
+
+    async fn own_layout(&self, table: &TableName, columns: &[String]) -> Result<Layout> {
+        let table = self.table_named(table).await?;
+        let types = self.types_of(&table).await?;
+        let own = table.attributes.iter().map(|own| types.column(&own.name, own.type_oid, own.modifier, None));
+        target::pick_columns(FAMILY, &table.table_name(), &own.collect::<Result<Vec<_>>>()?, columns)
     }
 
     async fn describe_target(&self, shape: Shape) -> Result<TargetTable> {

@@ -6,7 +6,7 @@ use qrep_common::{Kind, Result};
 use serde::Deserialize;
 
 use super::connection::Connection;
-use super::locks::Patience;
+use crate::patience::Patience;
 
 #[derive(Deserialize)]
 pub struct Slot {

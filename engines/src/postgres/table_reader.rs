@@ -16,6 +16,7 @@ use super::connection::{Address, Connection, Raw};
 use super::quoting::{self, identifier, joined};
 use super::{Format, catalog};
 use crate::source::{Selection, Snapshot, TableReader, TransactionId};
+use crate::target::positions;
 
 /// The log has only the low 32 bits of an id, so ids are compared on the circle.
 struct Visibility {
@@ -137,12 +138,11 @@ impl TableReader for Reader {
         let types = db.types_of(&table).await?;
         let layout = db.layout(&table, &types, &source.key, Some(&self.format)).await?;
         let values = layout.columns.iter().map(|column| match (identifier(&column.name), column.kind.as_text) {
-            // A cast to text is not always the type's output function, which is what the log uses.
-            (name, true) => format!("case when num_nulls(t.{name}) = 0 then format('%s', t.{name}) end"),
+            (name, true) => quoting::as_text(&format!("t.{name}")),
             (name, false) => format!("t.{name}"),
         });
         let (key_columns, indexes) = (layout.key_columns(), db.indexes(oid).await?);
-        let key = catalog::positions(&key_columns, &source.key).unwrap_or_default().into_iter().filter_map(|cell| {
+        let key = positions(&key_columns, &source.key).unwrap_or_default().into_iter().filter_map(|cell| {
             let column = &key_columns[cell];
             let attribute = table.attribute(&column.name)?;
             let (base, _) = types.base(attribute.type_oid, -1)?;

@@ -10,6 +10,7 @@ use serde::Deserialize;
 
 use super::Format;
 use super::connection::Connection;
+use super::definition::portable;
 
 /// A server rejects the binary form that it gives their empty values.
 const UNREADABLE_WHEN_EMPTY: [&str; 3] = ["tsquery", "oidvector", "int2vector"];
@@ -109,21 +110,28 @@ impl Types {
             || inner.any(|oid| self.is_unportable(oid))
     }
 
-    /// A source column, as a log in this format sends it. With no format, any will do.
+    /// A source column, as a log in this format sends it. With no format, as text.
     pub fn column(&self, name: &str, oid: u32, modifier: i32, format: Option<&Format>) -> Result<Column> {
-        let as_text = format.is_some_and(|format| !format.binary);
+        let as_text = format.is_none_or(|format| !format.binary);
         let kind = match self.base(oid, modifier) {
             Some((info, modifier)) => {
                 if let Some(format) =
                     format.filter(|format| format.binary && info.has_binary && self.is_unportable(oid))
                 {
-                    return Err(format.switch_to_text(name));
+                    return Err(format.switch_to_text(format_args!("column {name} has no portable binary form")));
                 }
                 let as_text = as_text || !info.has_binary;
-                ColumnType { name: info.name.clone(), modifier, structure: self.structure(oid), as_text }
+                let structure = self.structure(oid);
+                ColumnType {
+                    name: info.name.clone(),
+                    modifier,
+                    portable: portable(&structure, as_text),
+                    structure,
+                    as_text,
+                }
             }
             // The catalog is newer than the log. An empty structure tells apply to trust the target's type.
-            None => ColumnType { modifier, as_text, ..ColumnType::default() },
+            None => ColumnType { modifier, as_text, portable: portable("", as_text), ..ColumnType::default() },
         };
         Ok(Column { name: name.to_owned(), kind })
     }

@@ -6,12 +6,14 @@ use bytes::{Bytes, BytesMut};
 use hashbrown::{HashMap, HashSet};
 use qrep_common::Result;
 use qrep_common::change::{Op, Scope};
+use qrep_common::definition::Signal;
 use qrep_common::position::{Commit, Micros};
 use qrep_common::row::Cell;
 use tokio::runtime::Handle;
 
 use super::pgoutput::{self, Description, Message, Rows, malformed};
 use super::relations::{self, Known};
+use crate::control::capture::read_signal;
 use crate::postgres::Format;
 use crate::postgres::connection::Connection;
 use crate::source::{Event, RowChange};
@@ -37,7 +39,7 @@ pub struct Decoder {
     described: u64,
     streamed: HashMap<u32, Streamed>,
     /// The stray relations that each open transaction has written.
-    strays: HashMap<u32, Vec<u32>>,
+    strays: HashMap<u32, Vec<Arc<Known>>>,
     /// The transaction whose changes are arriving, and whether it is a streamed one.
     current: Option<(u32, bool)>,
     rows: BytesMut,
@@ -128,7 +130,7 @@ impl Decoder {
         if let Some(strays) = self.strays.remove(&xid) {
             self.runtime.block_on(relations::recheck_strays(&self.db, xid, &strays))?;
         }
-        Ok(Event::Commit { transaction: xid.into(), commit, undone })
+        Ok(Event::Commit { transaction: xid.into(), seen_as: xid.into(), commit, undone })
     }
 
     /// The server is asked as well: it reports the rollback of a subtransaction only if it counted it as streamed,
@@ -168,15 +170,15 @@ impl Decoder {
         let oid = description.oid;
         let earlier = self.known(oid).ok();
         let learnt = relations::learn(&self.db, description, earlier.as_deref(), self.described, &self.format);
-        let known = self.runtime.block_on(learnt)?;
+        let known = Arc::new(self.runtime.block_on(learnt)?);
         if known.is_stray
             && let Some((xid, _)) = self.current
         {
-            self.strays.entry(xid).or_default().push(oid);
+            self.strays.entry(xid).or_default().push(known.clone());
         }
         match self.stream() {
-            Some(streamed) => streamed.relations.insert(oid, Arc::new(known)),
-            None => self.relations.insert(oid, Arc::new(known)),
+            Some(streamed) => streamed.relations.insert(oid, known),
+            None => self.relations.insert(oid, known),
         };
         Ok(())
     }
@@ -190,11 +192,13 @@ impl Decoder {
             return Err(malformed());
         }
         if known.is_signal_table {
-            if rows.op == Op::Insert {
-                match self.signal(&known.description, &rows.after) {
-                    Some((id, signal)) => events.push(Event::Signal { transaction, scope, id, signal }),
-                    None => tracing::warn!("a row in ibmqrep_signal is not a signal that this program knows"),
+            if rows.op == Op::Insert
+                && let Some((id, signal)) = self.signal(&known.description, &rows.after)
+            {
+                if self.format.binary && matches!(&*signal, Signal::StartQueue(map) if map.is_portable) {
+                    return Err(self.format.switch_to_text("a queue map leads to another engine"));
                 }
+                events.push(Event::Signal { transaction, scope, id, signal });
             }
             return Ok(());
         }
@@ -220,12 +224,12 @@ impl Decoder {
         self.rows.split().freeze()
     }
 
-    fn signal(&self, table: &Description, cells: &[Cell<'_>]) -> Option<(u64, Box<qrep_common::definition::Signal>)> {
+    fn signal(&self, table: &Description, cells: &[Cell<'_>]) -> Option<(u64, Box<Signal>)> {
         let value = |name| cells[table.columns.iter().position(|column| column.name == name)?].value();
         let id = match value("signal_id")? {
             bytes if self.format.binary => u64::from_be_bytes(bytes.try_into().ok()?),
             text => str::from_utf8(text).ok()?.parse().ok()?,
         };
-        Some((id, serde_json::from_slice(value("signal_input_in")?).ok()?))
+        Some((id, read_signal(value("signal_input_in")?)?))
     }
 }

@@ -9,11 +9,12 @@ use qrep_common::shape::Layout;
 use qrep_common::{Kind, Result};
 
 use super::pgoutput::Description;
-use crate::postgres::Format;
+use crate::control::SIGNAL_TABLE;
+use crate::patience::Patience;
 use crate::postgres::connection::Connection;
-use crate::postgres::locks::Patience;
 use crate::postgres::partitions::Partition;
 use crate::postgres::types::Types;
+use crate::postgres::{FAMILY, Format};
 use crate::source::Relation;
 
 pub struct Known {
@@ -34,17 +35,18 @@ async fn published_tables(db: &Connection, relation: u32) -> Result<Vec<TableId>
 
 /// Transaction `xid` has committed, with changes to relations that seemed to belong to nothing. If it made them
 /// itself, the catalog now shows it, and the log must be read again.
-pub async fn recheck_strays(db: &Connection, xid: u32, strays: &[u32]) -> Result<()> {
+pub async fn recheck_strays(db: &Connection, xid: u32, strays: &[Arc<Known>]) -> Result<()> {
     let mut patience = Patience::default();
     let sql = "select from pg_locks where locktype = 'transactionid' and transactionid::text = $1::oid::text";
     while !db.rows(sql, &[&xid]).await?.is_empty() {
         patience.pause("a committed transaction to become visible").await;
     }
-    for &relation in strays {
+    for stray in strays {
+        let relation = stray.description.oid;
         if !published_tables(db, relation).await?.is_empty() {
             return Err(Kind::Outdated.because("a transaction wrote a partition that it had just made"));
         }
-        if db.former_tables(relation).await?.is_empty() {
+        if stray.relation.tables.is_empty() {
             tracing::warn!(
                 "relation {relation} has left the publication's tables; changes to it since it was last seen are not sent"
             );
@@ -70,7 +72,7 @@ pub async fn learn(
         .map(|&at| types.column(&logged[at].name, logged[at].type_oid, logged[at].modifier, Some(format)))
         .collect::<Result<_>>()?;
     let key = (0..order.len()).filter(|&at| logged[order[at]].in_identity && !description.identity_is_full).collect();
-    let layout = Layout { links: db.links(description.oid, &columns).await?, columns, key };
+    let layout = Layout { family: FAMILY.into(), links: db.links(description.oid, &columns).await?, columns, key };
     let mut tables = published_tables(db, description.oid).await?;
     let is_stray = tables.is_empty();
     if is_stray {
@@ -81,7 +83,7 @@ pub async fn learn(
     }
     let partition =
         tables.iter().any(|&table| table != TableId::from(description.oid)).then(|| description.name.clone());
-    let relation = Relation { serial, tables, partition, layout };
+    let relation = Relation { serial, tables, partition, layout, onward: Vec::new() };
     let relation = match earlier.map(|earlier| &earlier.relation) {
         Some(old)
             if (&old.layout, &old.tables, &old.partition)
@@ -91,7 +93,7 @@ pub async fn learn(
         }
         _ => Arc::new(relation),
     };
-    let is_signal_table = description.schema == db.address.control_schema && description.name == "ibmqrep_signal";
+    let is_signal_table = description.schema == db.address.control_schema && description.name == SIGNAL_TABLE;
     Ok(Known { is_signal_table, is_stray, relation, order, description })
 }
 

@@ -4,14 +4,17 @@
 //! target's type may hold less than the source's, each value must survive being converted and converted back.
 
 use qrep_common::Result;
+use qrep_common::portable::{Encoding, Portable};
 use qrep_common::shape::ColumnType;
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::portable;
 use crate::postgres::catalog::Attribute;
 use crate::postgres::connection::Connection;
+use crate::postgres::definition;
 use crate::postgres::quoting::{self, identifier};
 use crate::postgres::types::{TypeInfo, Types};
-use crate::target::EqualityHash;
+use crate::target::Equality;
 
 /// Pairs of structures where the second, without a modifier, holds every value of the first.
 const WIDENINGS: [(&str, &str); 6] = [
@@ -68,7 +71,9 @@ pub struct Binding {
     pub is_generated: bool,
     pub is_identity_always: bool,
     pub not_null: bool,
-    pub equality: Option<EqualityHash>,
+    pub equality: Option<Equality>,
+    /// Set where the values are another engine's, and must be put into their portable form.
+    pub foreign: Option<Portable>,
     pub sequence: Option<u32>,
     source: ColumnType,
 }
@@ -77,29 +82,25 @@ fn is_integer(structure: &str) -> bool {
     matches!(structure, "int2" | "int4" | "int8")
 }
 
-fn trim_end<'a>(value: &'a [u8], padding: &[u8]) -> &'a [u8] {
-    &value[..value.iter().rposition(|byte| !padding.contains(byte)).map_or(0, |last| last + 1)]
-}
-
 fn binary_integer(value: &[u8]) -> i64 {
     let sign = if value.first().is_some_and(|&byte| byte >= 0x80) { -1 } else { 0 };
     value.iter().fold(sign, |number, &byte| number << 8 | i64::from(byte))
 }
 
-fn equality(source: &ColumnType, target: &str) -> Option<EqualityHash> {
-    Some(match (source.structure.as_str(), source.as_text) {
+fn equality(source: &ColumnType, target: &str) -> Option<Equality> {
+    Some(Equality::by(match (source.structure.as_str(), source.as_text) {
         (from, false) if is_integer(from) && is_integer(target) => {
-            |value| xxh3_64(&binary_integer(value).to_le_bytes())
+            |value| Some(xxh3_64(&binary_integer(value).to_le_bytes()))
         }
-        (from, true) if is_integer(from) && is_integer(target) => xxh3_64,
+        (from, true) if is_integer(from) && is_integer(target) => portable::same_bytes,
         (from, _) if from != target => return None,
-        ("bpchar", _) => |value| xxh3_64(trim_end(value, b" ")),
+        ("bpchar", _) => |value| Some(xxh3_64(value.trim_ascii_end())),
         // Only the digits: the header holds the display scale, and zeros at the end are left out.
-        ("numeric", false) => |value| xxh3_64(value.get(8..).unwrap_or_default()),
-        ("numeric", true) => |value| xxh3_64(trim_end(value, b"0.")),
-        (from, _) if EQUAL_AS_BYTES.contains(&from) => xxh3_64,
+        ("numeric", false) => |value| Some(xxh3_64(value.get(8..).unwrap_or_default())),
+        ("numeric", true) => portable::same_digits,
+        (from, _) if EQUAL_AS_BYTES.contains(&from) => portable::same_bytes,
         _ => return None,
-    })
+    }))
 }
 
 /// The casts from one type to another: through text, unless the database has a cast of its own.
@@ -136,11 +137,18 @@ impl Binding {
         db: &Connection,
         types: &Types,
         source: &ColumnType,
+        is_foreign: bool,
         target: &Attribute,
         collate: &str,
     ) -> Result<Option<Self>> {
         let Some((base, modifier)) = types.base(target.type_oid, target.modifier) else { return Ok(None) };
         let structure = types.structure(target.type_oid);
+        let reading = definition::reading(&source.portable, &structure);
+        let Some(source) = (if is_foreign { reading.as_ref() } else { Some(source) }) else { return Ok(None) };
+        let equality = match is_foreign {
+            true => portable::equality(&source.portable, definition::portable(&structure, true).class, true),
+            false => equality(source, &structure),
+        };
         let is_same = source.structure == structure || source.structure.is_empty();
         let Some((source_type, has_array)) = carrier(db, source, is_same.then_some(base)).await? else {
             return Ok(None);
@@ -169,11 +177,15 @@ impl Binding {
             may_differ_in_text: matches!(source.structure.trim_end_matches("[]"), "numeric" | "bpchar"),
             as_indexed: format!("::{}{collate}", base.name),
             operator_schema: base.operator_schema().to_owned(),
-            is_direct: is_same && holds_all && !source.as_text,
+            is_direct: is_same
+                && holds_all
+                && !source.as_text
+                && (!is_foreign || source.portable.encoding == Encoding::Plain),
             is_generated: !target.generated.is_empty(),
             is_identity_always: target.identity == "a",
             not_null: target.not_null,
-            equality: equality(source, &structure).filter(|_| target.is_deterministic),
+            equality: equality.filter(|_| target.is_deterministic),
+            foreign: is_foreign.then(|| source.portable.clone()),
             sequence: target.sequence,
             source: source.clone(),
         }))
@@ -195,6 +207,14 @@ impl Binding {
     /// A domain over an enum has no operators of its own, hence the cast, which leaves an index usable.
     pub fn equals(&self, column: &str, value: &str) -> String {
         format!("{column}{} {} {value}", self.as_indexed, quoting::operator(&self.operator_schema, "="))
+    }
+
+    /// Like `equals`, for a foreign key that the source compares without regard to letter case or padding.
+    pub fn refers_to(&self, column: &str, value: &str) -> String {
+        match self.source.portable.ignores_case {
+            true => format!("lower(rtrim({column}::text)) = lower(rtrim({value}::text))"),
+            false => self.equals(column, value),
+        }
     }
 
     /// The column as an expression, with the schema of the operators that compare it.

@@ -7,11 +7,13 @@ use qrep_common::{Kind, Result};
 use serde::Deserialize;
 
 use super::binding::Binding;
-use crate::postgres::catalog::{Attribute, Index, TREE, Table, index_collation, positions};
+use crate::portable;
+use crate::postgres::catalog::{Attribute, Index, TREE, Table, index_collation};
 use crate::postgres::connection::Connection;
 use crate::postgres::quoting::{self, identifier, joined};
 use crate::postgres::types::Types;
-use crate::target::{TargetTable, Unique};
+use crate::postgres::{FAMILY, definition};
+use crate::target::{TargetTable, Unique, positions, respell};
 
 /// Changes when table `{oid}` is replaced, or its columns, indexes, triggers or rules are altered.
 pub const FINGERPRINT: &str = "coalesce({oid}::int8, 0)
@@ -134,13 +136,21 @@ async fn bindings(
 ) -> Result<Vec<Binding>> {
     let mut bindings = Vec::new();
     for column in &shape.layout.columns {
-        let (target, name, kind) = (&shape.target, &column.name, &column.kind.name);
+        let (target, name, kind) = (&shape.target, &column.name, &column.kind);
+        let is_foreign = shape.layout.family != FAMILY;
+        let wanted = if is_foreign { definition::type_for(kind.portable.class) } else { &kind.name };
         let attribute = table.attribute(name).ok_or_else(|| {
-            db.refuse(format_args!("target table {target} has no column {name}. Add it, with the type {kind}"))
+            db.refuse(format_args!("target table {target} has no column {name}. Add it, with the type {wanted}"))
         })?;
-        bindings.push(Binding::new(db, types, &column.kind, attribute, index_collation(indexes, attribute)).await?.ok_or_else(|| {
+        if is_foreign {
+            portable::check_readable(column).map_err(|why| db.refuse(format_args!("for {target}, {why}")))?;
+        }
+        let binding = Binding::new(db, types, kind, is_foreign, attribute, index_collation(indexes, attribute)).await?;
+        bindings.push(binding.ok_or_else(|| {
+            let own = format!("{} {}", attribute.declared_type, types.structure(attribute.type_oid));
+            let theirs = format!("{} {}", kind.name, kind.structure);
             db.refuse(format_args!(
-                "column {name} of {target} is {} {}, which cannot take the source's {kind} {}. Define the two alike", attribute.declared_type, types.structure(attribute.type_oid), column.kind.structure
+                "column {name} of {target} is {own}, which cannot take the source's {theirs}. Define it as {wanted}"
             ))
         })?);
     }
@@ -164,13 +174,16 @@ async fn destination(db: &Connection, shape: &Shape) -> Result<(Option<u32>, Tab
     }
 }
 
-pub async fn describe(db: &Connection, shape: Shape) -> Result<TargetTable> {
+pub async fn describe(db: &Connection, mut shape: Shape) -> Result<TargetTable> {
     let (root, written) = destination(db, &shape).await?;
     let name = quoting::table(&written);
     // Taken first, so that whatever is altered while we read makes it stale.
     let sql = format!("select {}", FINGERPRINT.replace("{oid}", "to_regclass($1)::oid"));
     let fingerprint = db.value(&sql, &[&name]).await?;
     let table = db.table_named(&written).await?;
+    if shape.layout.family != FAMILY {
+        respell(&mut shape.layout, table.attributes.iter().map(|attribute| &attribute.name));
+    }
     let refuse = |why: String| Err(db.refuse(format_args!("target table {} {why}", shape.target)));
     if !matches!(table.class, 'r' | 'p') {
         return refuse("is not a table".into());
@@ -196,8 +209,8 @@ pub async fn describe(db: &Connection, shape: Shape) -> Result<TargetTable> {
         let has_default = column.expression.is_some() || column.has_type_default || !column.identity.is_empty();
         has_default || layout.columns.iter().any(|sent| sent.name == column.name)
     };
-    // A trigger may fill it, and a truncate's shape has no columns.
-    let is_excused = around.is_watched || layout.columns.is_empty();
+    // A trigger may fill it.
+    let is_excused = around.is_watched || !shape.has_whole_rows();
     if let Some(column) = table.attributes.iter().find(|column| !is_excused && column.not_null && !is_filled(column)) {
         return refuse(format!(
             "needs a value for column {}, which the source lacks. Give it a default, or drop it",
@@ -240,6 +253,7 @@ pub async fn describe(db: &Connection, shape: Shape) -> Result<TargetTable> {
         folds: !around.is_watched,
         key_is_enforced: indexes.iter().any(is_the_key),
         stored_columns: stored.iter().map(|column| column.name.clone()).collect(),
+        onward: Vec::new(),
         detail: Arc::new(Detail {
             oid: table.oid,
             name,

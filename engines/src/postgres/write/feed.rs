@@ -3,11 +3,15 @@
 //! One array for each column is the fast way. Where a column is itself an array, which cannot be nested, the rows go
 //! as `VALUES` lists of a few fixed lengths, so that the statements can be prepared all the same.
 
+use std::borrow::Cow;
+
 use bytes::{BufMut, BytesMut};
+use qrep_common::portable::Portable;
 use qrep_common::row::{Cell, Row};
 use tokio_postgres::types::{IsNull, Kind, ToSql, Type, to_sql_checked};
 
 use super::binding::Binding;
+use crate::portable;
 use crate::postgres::connection::Raw;
 use crate::postgres::quoting::joined;
 use crate::target::Edit;
@@ -59,7 +63,7 @@ impl<'a> Feed<'a> {
     }
 
     /// The SQL of `s` with its parameters, once for each statement that it takes to pass all the rows.
-    pub fn batches(&self, columns: &[Binding]) -> Vec<(String, Vec<Parameter<'_>>)> {
+    pub fn batches<'f>(&'f self, columns: &'f [Binding]) -> Vec<(String, Vec<Parameter<'f>>)> {
         let width = self.old.len() + self.new.len();
         let bindings = || self.old.iter().chain(&self.new).map(|&at| &columns[at]);
         let types = || ["int4"].into_iter().chain(bindings().map(|binding| binding.parameter_type.as_str()));
@@ -67,7 +71,11 @@ impl<'a> Feed<'a> {
         if self.numbers.len() > 1 && bindings().all(|binding| binding.fits_array) {
             // In the select list, `unnest` leaves composites whole and fills no tuple store.
             let arrays = joined(types().enumerate().map(|(at, name)| format!("unnest(${}::{name}[])", at + 1)), ", ");
-            let values = (0..width).map(|at| Parameter::Column { cells: &self.cells[at..], stride: width });
+            let values = bindings().enumerate().map(|(at, binding)| Parameter::Column {
+                cells: &self.cells[at..],
+                stride: width,
+                foreign: binding.foreign.as_ref(),
+            });
             let parameters = [Parameter::Numbers(&self.numbers)].into_iter().chain(values).collect();
             return vec![(format!("(select {arrays}) s({names})"), parameters)];
         }
@@ -82,7 +90,10 @@ impl<'a> Feed<'a> {
             let sql = format!("(values ({})) s({names})", joined((0..length).map(row), "), ("));
             while self.numbers.len() - start >= length {
                 let parameters = (start..start + length).flat_map(|row| {
-                    let cells = self.cells[row * width..][..width].iter().map(|cell| Parameter::One(*cell));
+                    let cells = self.cells[row * width..][..width]
+                        .iter()
+                        .zip(bindings())
+                        .map(|(cell, binding)| Parameter::One(*cell, binding.foreign.as_ref()));
                     [Parameter::Number(self.numbers[row])].into_iter().chain(cells)
                 });
                 batches.push((sql.clone(), parameters.collect()));
@@ -97,8 +108,14 @@ impl<'a> Feed<'a> {
 pub enum Parameter<'a> {
     Number(i32),
     Numbers(&'a [i32]),
-    One(Cell<'a>),
-    Column { cells: &'a [Cell<'a>], stride: usize },
+    One(Cell<'a>, Option<&'a Portable>),
+    Column { cells: &'a [Cell<'a>], stride: usize, foreign: Option<&'a Portable> },
+}
+
+/// A value that has no portable form goes as a byte that is never text, so that the server refuses it like any other.
+fn readable<'a>(cell: Cell<'a>, foreign: Option<&Portable>) -> Option<Cow<'a, [u8]>> {
+    let value = cell.value()?;
+    Some(foreign.map_or(value.into(), |kind| portable::form(&kind.encoding, value).unwrap_or(b"\xff".into())))
 }
 
 impl ToSql for Parameter<'_> {
@@ -106,8 +123,8 @@ impl ToSql for Parameter<'_> {
         match *self {
             Parameter::Number(number) => number.to_sql(kind, out),
             Parameter::Numbers(numbers) => numbers.to_sql(kind, out),
-            Parameter::One(cell) => Raw(cell.value()).to_sql(kind, out),
-            Parameter::Column { cells, stride } => {
+            Parameter::One(cell, foreign) => Raw(readable(cell, foreign).as_deref()).to_sql(kind, out),
+            Parameter::Column { cells, stride, foreign } => {
                 let Kind::Array(element) = kind.kind() else { return Err("an array was expected".into()) };
                 let (dimensions, may_have_nulls, lower_bound) = (1, 1, 1);
                 for word in
@@ -116,7 +133,9 @@ impl ToSql for Parameter<'_> {
                     out.put_u32(word);
                 }
                 // An array's elements are laid out as our cells are.
-                cells.iter().step_by(stride).for_each(|cell| cell.or(Cell::Null).write(out));
+                for cell in cells.iter().step_by(stride) {
+                    readable(*cell, foreign).as_deref().map_or(Cell::Null, Cell::Value).write(out);
+                }
                 Ok(IsNull::No)
             }
         }

@@ -4,6 +4,7 @@
 //! locks out any `ALTER`, each transaction compares the table's fingerprint with the one it was described under.
 
 mod binding;
+mod cascade;
 mod describe;
 mod feed;
 mod pipeline;
@@ -17,7 +18,7 @@ use futures_util::SinkExt;
 use hashbrown::HashSet;
 use qrep_common::change::Op;
 use qrep_common::position::MessageId;
-use qrep_common::row::{Cell, Row};
+use qrep_common::row::{self, Cell, Row};
 use qrep_common::wire::{Done, Message, StreamId};
 use qrep_common::{Kind, Outcome, Result};
 
@@ -29,10 +30,10 @@ use sequences::Sequences;
 pub use sequences::pass_existing_rows;
 use statements::{Gives, Planned};
 
-use super::connection::Connection;
+use super::connection::{Connection, Raw};
 use crate::control::{progress, receive};
 use crate::session::{SessionId, Value};
-use crate::target::{Edit, Evicted, Exception, Step, TargetTable, Writer};
+use crate::target::{Edit, Evicted, Exception, Hop, Step, TargetTable, Writer};
 
 /// Rows are found by index whatever the statistics say: a plan made while a table was empty would scan it for ever.
 const AGENT_SETTINGS: &str = "set session_replication_role = replica; set synchronous_commit = off;
@@ -249,6 +250,26 @@ impl Writer for Agent {
             evicted.extend(self.evicted(&rows)?);
         }
         Ok(evicted)
+    }
+
+    async fn select(&mut self, step: &Step<'_>, columns: &[String]) -> Result<Vec<Bytes>> {
+        self.open().await?;
+        let table = step.table.postgres()?;
+        let (sql, feed) = table.selection(step, columns);
+        let encoded = |found: &tokio_postgres::Row| {
+            let cells =
+                (0..found.len()).map(|at| Ok(found.try_get::<_, Raw<'_>>(at)?.0.map_or(Cell::Null, Cell::Value)));
+            Ok(row::encode(self.db.checked(cells.collect::<Result<Vec<_>, _>>())?).into())
+        };
+        self.fed_rows(table, &sql, &feed).await?.iter().map(encoded).collect()
+    }
+
+    async fn remove_orphans(&mut self, hop: &Hop) -> Result<bool> {
+        self.open().await?;
+        self.db.run(ALLOW_SCANS).await?;
+        let removed = self.db.client.execute(&hop.child.postgres()?.orphan_removal(&hop.reference), &[]).await;
+        let removed = self.db.checked(removed)?;
+        self.db.run(FORBID_SCANS).await.map(|()| removed > 0)
     }
 
     async fn record(&mut self, exception: &Exception) -> Result<()> {

@@ -32,7 +32,7 @@ impl<'a, T: Copy> Pipeline<'a, T> {
         Ok(())
     }
 
-    pub async fn push_fed(&mut self, label: T, sql: &str, feed: &'a Feed<'a>, columns: &[Binding]) -> Result<()> {
+    pub async fn push_fed(&mut self, label: T, sql: &str, feed: &'a Feed<'a>, columns: &'a [Binding]) -> Result<()> {
         for (relation, parameters) in feed.batches(columns) {
             self.push(label, &sql.replace(FEED, &relation), parameters).await?;
         }

@@ -76,7 +76,7 @@ impl Detail {
         format!("row({ours})::text = row({theirs})::text")
     }
 
-    fn planned<'a>(&self, feed: Feed<'a>, statements: Vec<(String, Gives)>) -> Planned<'a> {
+    pub fn planned<'a>(&self, feed: Feed<'a>, statements: Vec<(String, Gives)>) -> Planned<'a> {
         let losses = joined(feed.values().filter_map(|(at, value)| self.columns[at].is_lost(&value)), " or ");
         let check = (!losses.is_empty()).then(|| (format!("select from {FEED} where {losses} limit 1"), Gives::Loss));
         Planned { statements: check.into_iter().chain(statements).collect(), feed, scans: false }
@@ -103,6 +103,7 @@ impl Detail {
                 vec![self.planned(fed(Feed::new(key.clone(), Vec::new())), self.reporting(sql, &by_key))]
             }
             Op::Update => self.plan_updates(key, &step.edits, step.table.uniques.is_empty()),
+            Op::Cascade => vec![self.plan_cascade(step)],
             Op::Truncate => Vec::new(),
         }
     }
@@ -293,6 +294,10 @@ impl Detail {
         let (column, value) = (&self.columns[at], feed::new(at));
         let stored = format!("{}::{}", column.as_target(&value), column.declared_type);
         let is_lost = column.is_lost(&value).unwrap_or_else(|| "false".into());
-        format!("select from {FEED} where num_nulls({stored}) = 1 and {} or {is_lost}", column.not_null)
+        // With AND, the planner would leave out the cast for a column that takes NULL.
+        format!(
+            "select from {FEED} where case when num_nulls({stored}) = 1 then {} else {is_lost} end",
+            column.not_null
+        )
     }
 }

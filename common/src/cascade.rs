@@ -1,0 +1,42 @@
+//! Foreign keys whose effects the source's log leaves out, so that apply must repeat them.
+
+use serde::{Deserialize, Serialize};
+
+/// What happens to a child when its parent goes or changes its key.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Action {
+    Nothing,
+    Cascade,
+    SetNull,
+}
+
+/// `T` names a table: at the source by its id, and at the target by its name.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reference<T> {
+    pub parent: T,
+    pub child: T,
+    pub parent_columns: Vec<String>,
+    pub child_columns: Vec<String>,
+    pub on_delete: Action,
+    pub on_update: Action,
+    /// A child's text may differ from its parent's in letter case.
+    pub ignores_case: bool,
+}
+
+impl<T> Reference<T> {
+    pub fn between<U>(&self, parent: U, child: U) -> Reference<U> {
+        let Self { on_delete, on_update, ignores_case, .. } = *self;
+        let (parent_columns, child_columns) = (self.parent_columns.clone(), self.child_columns.clone());
+        Reference { parent, child, parent_columns, child_columns, on_delete, on_update, ignores_case }
+    }
+
+    /// What the children undergo when parents are deleted (`None`) or have these columns changed.
+    pub fn action(&self, changed: Option<&[String]>) -> Action {
+        let is_referred_to = |name: &String| self.parent_columns.iter().any(|own| own.eq_ignore_ascii_case(name));
+        match changed {
+            None => self.on_delete,
+            Some(changed) if changed.iter().any(is_referred_to) => self.on_update,
+            Some(_) => Action::Nothing,
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! Text in the character sets that a source may keep it in.
+
+use std::borrow::Cow;
+
+use encoding_rs::Encoding;
+
+/// Only those whose every character `encoding_rs` reads as the servers do.
+fn encoding(charset: &str) -> Option<&'static Encoding> {
+    Some(match charset {
+        "ascii" | "utf8mb4" | "utf8mb3" | "utf8" => encoding_rs::UTF_8,
+        "latin1" => encoding_rs::WINDOWS_1252,
+        "latin2" => encoding_rs::ISO_8859_2,
+        "latin7" => encoding_rs::ISO_8859_13,
+        "cp1250" => encoding_rs::WINDOWS_1250,
+        "cp1251" => encoding_rs::WINDOWS_1251,
+        "cp1256" => encoding_rs::WINDOWS_1256,
+        "cp1257" => encoding_rs::WINDOWS_1257,
+        "koi8r" => encoding_rs::KOI8_R,
+        "cp932" => encoding_rs::SHIFT_JIS,
+        "euckr" => encoding_rs::EUC_KR,
+        "gbk" => encoding_rs::GBK,
+        "ucs2" | "utf16" => encoding_rs::UTF_16BE,
+        "utf16le" => encoding_rs::UTF_16LE,
+        _ => return None,
+    })
+}
+
+pub fn is_known(charset: &str) -> bool {
+    charset == "utf32" || encoding(charset).is_some()
+}
+
+/// Whether a letter of ASCII takes more than its one byte.
+pub fn is_wide(charset: &str) -> bool {
+    matches!(charset, "ucs2" | "utf16" | "utf16le" | "utf32")
+}
+
+pub fn decode<'a>(charset: &str, text: &'a [u8]) -> Option<Cow<'a, str>> {
+    if charset == "utf32" {
+        return text.as_chunks().0.iter().map(|bytes| char::from_u32(u32::from_be_bytes(*bytes))).collect();
+    }
+    encoding(charset)?.decode_without_bom_handling_and_without_replacement(text)
+}
