@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use crate::error::Attempt;
-use crate::{Error, OneWay, Output, Role, Sandbox};
+use crate::{Engine, Error, OneWay, Output, Pair, Role, Sandbox};
 
 const TABLES: [&str; 4] = ["pgbench_accounts", "pgbench_branches", "pgbench_tellers", "pgbench_history"];
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -15,8 +15,8 @@ const BETWEEN_KILLS: Duration = Duration::from_secs(3);
 /// `programs` is the folder that holds the four programs. Fails unless both sites end with the same rows.
 pub fn run(programs: &Path) -> Result<(), Error> {
     heading("Starting two PostgreSQL servers and a RabbitMQ broker in temporary folders")?;
-    let sandbox = Sandbox::start(&[])?;
-    let mut sites = OneWay::new(&sandbox, programs)?;
+    let sandbox = Sandbox::start(|_| &[])?;
+    let mut sites = OneWay::new(&sandbox, Pair::both(Engine::Postgres), programs)?;
     heading("The site file, qrep.toml")?;
     show(&sites.site_file)?;
 

@@ -4,13 +4,15 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::Engine;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(
-        "{} is missing. Run: sudo apt-get install {package} (or set {variable} to the folder that holds it)",
+        "{} is missing. Run: {install_command} (or set {variable} to the folder that holds it)",
         path.display()
     )]
-    NotInstalled { path: PathBuf, package: &'static str, variable: &'static str },
+    NotInstalled { path: PathBuf, install_command: &'static str, variable: &'static str },
 
     #[error("{} is missing. The four programs must be in one folder; run: cargo build --bins", .0.display())]
     NotBuilt(PathBuf),
@@ -30,8 +32,11 @@ pub enum Error {
     #[error("gave up waiting for {what} after {} s", patience.as_secs())]
     Timeout { what: String, patience: Duration },
 
-    #[error("PostgreSQL: {cause}\nin: {statement}")]
+    #[error("{cause}\nin: {statement}")]
     Sql { statement: String, cause: String },
+
+    #[error("{engine} has no {what}")]
+    NotOn { engine: Engine, what: &'static str },
 
     #[error("the broker's management API failed on {path}: {cause}")]
     Management { path: String, cause: String },

@@ -30,9 +30,9 @@ pub(crate) fn is_listening(port: u16) -> bool {
     TcpStream::connect((HOST, port)).is_ok()
 }
 
-/// Needs no quoting in a URL, in SQL or in a configuration file.
+/// Needs no quoting in a URL, in SQL or in a configuration file. A MySQL replica takes at most 32 characters.
 pub(crate) fn random_password() -> Result<String, Error> {
     let mut bytes = [0; 16];
     File::open("/dev/urandom").and_then(|mut source| source.read_exact(&mut bytes)).attempting("read /dev/urandom")?;
-    Ok(format!("p{:032x}", u128::from_le_bytes(bytes)))
+    Ok(format!("p{:031x}", u128::from_le_bytes(bytes) >> 4))
 }

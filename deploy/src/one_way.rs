@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::ExitStatus;
 use std::time::Duration;
 
-use crate::{Database, Error, Output, Process, Programs, Sandbox, Vhost};
+use crate::{Database, Error, Output, Pair, Process, Programs, Sandbox, Vhost};
 
 /// For commands that have no timeout of their own.
 const COMMAND_PATIENCE: Duration = Duration::from_secs(120);
@@ -66,9 +66,9 @@ impl<'a> OneWay<'a> {
     pub const DATA_QUEUE: &'static str = "qrep.A_TO_B.data";
 
     /// Subscribes nothing and starts nothing. `binaries` is the folder that holds the four programs.
-    pub fn new(sandbox: &'a Sandbox, binaries: &Path) -> Result<Self, Error> {
+    pub fn new(sandbox: &'a Sandbox, pair: Pair, binaries: &Path) -> Result<Self, Error> {
         let mut programs = Programs::new(binaries)?;
-        let (source, target) = (sandbox.source.create_database()?, sandbox.target.create_database()?);
+        let [source, target] = sandbox.databases.create(pair)?;
         let vhost = sandbox.broker.create_vhost()?;
 
         let mut reference = |variable: &str, password: &str| {
@@ -78,8 +78,8 @@ impl<'a> OneWay<'a> {
         let site_file = format!(
             "[qmanagers.QM1]\nurl = \"{}\"\n\n[servers.A]\nurl = \"{}\"\n\n[servers.B]\nurl = \"{}\"\n",
             vhost.url_with_password(&reference("QM1_PASSWORD", sandbox.broker.password())),
-            source.url_with_password(&reference("A_PASSWORD", sandbox.source.password())),
-            target.url_with_password(&reference("B_PASSWORD", sandbox.target.password())),
+            source.url_with_password(&reference("A_PASSWORD", source.password())),
+            target.url_with_password(&reference("B_PASSWORD", target.password())),
         );
         programs.write("qrep.toml", &site_file)?;
         Ok(Self { running: [None, None], programs, site_file, source, target, vhost })

@@ -18,7 +18,7 @@ use crate::{Error, Process, Server, poll};
 
 const KIND: Kind = Kind {
     program: "rabbitmq-server",
-    debian_package: "rabbitmq-server",
+    install_command: "sudo apt-get install rabbitmq-server",
     variable: "QREP_RABBITMQ_BIN",
     stop_signal: Signal::SIGTERM,
     crash_signal: Signal::SIGKILL,

@@ -17,7 +17,7 @@ pub(crate) const START_PATIENCE: Duration = Duration::from_secs(120);
 pub(crate) struct Kind {
     /// The server's program, in its folder of programs.
     pub program: &'static str,
-    pub debian_package: &'static str,
+    pub install_command: &'static str,
     /// The environment variable that names another folder of programs.
     pub variable: &'static str,
     pub stop_signal: Signal,
@@ -31,7 +31,7 @@ impl Kind {
         let folder = chosen.unwrap_or(usual);
         let path = folder.join(self.program);
         if !path.is_file() {
-            return Err(Error::NotInstalled { path, package: self.debian_package, variable: self.variable });
+            return Err(Error::NotInstalled { path, install_command: self.install_command, variable: self.variable });
         }
         Ok(folder)
     }
@@ -131,7 +131,7 @@ mod tests {
     fn a_missing_server_names_the_install_command() {
         let kind = Kind {
             program: "absentd",
-            debian_package: "absent-server",
+            install_command: "sudo apt-get install absent-server",
             variable: "QREP_ABSENT_BIN",
             stop_signal: Signal::SIGTERM,
             crash_signal: Signal::SIGKILL,

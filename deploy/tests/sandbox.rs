@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 use std::{env, thread};
 
-use qrep_deploy::{Error, Postgres, RabbitMq, poll};
+use qrep_deploy::{Databases, Engine, Error, Pair, Postgres, RabbitMq, poll};
 
 const FOLDER: &str = "show data_directory";
 
@@ -42,6 +42,49 @@ fn tables_are_equal_whatever_their_order_but_not_whatever_their_duplicates() -> 
 
     other.connect()?.run("update t set a = 3 where a = 1")?;
     assert!(matches!(one.require_equal(&other, "t"), Err(Error::TablesDiffer { .. })));
+    Ok(())
+}
+
+#[test]
+fn mariadb_keeps_its_data_through_a_crash_and_leaves_nothing() -> Result<(), Error> {
+    let databases = Databases::new(|_| &[]);
+    let [one, other] = databases.create(Pair::both(Engine::MariaDb))?;
+    let folder = one.admin()?.value("select @@datadir")?;
+    one.connect()?.run("create table t (a float, b text); insert into t values (1.0000001, 'x'), (2, null)")?;
+    other.connect()?.run("create table t (b text, a float); insert into t values (null, 2), ('x', 1.0000001)")?;
+
+    one.server().crash()?;
+    assert!(one.connect().is_err());
+    one.server().start()?;
+    one.require_equal(&other, "t")?;
+    // The server itself takes each of these for the old value.
+    for change in ["b = 'X'", "b = 'x '", "b = 'x', a = 1"] {
+        other.connect()?.run(&format!("update t set {change} where b = 'x'"))?;
+        assert!(matches!(one.require_equal(&other, "t"), Err(Error::TablesDiffer { .. })), "{change}");
+    }
+
+    drop((one, other));
+    drop(databases);
+    assert!(!Path::new(&folder).exists());
+    Ok(())
+}
+
+#[test]
+fn a_mariadb_server_is_wiped_for_its_next_user() -> Result<(), Error> {
+    let databases = Databases::new(|_| &[]);
+    let pair = Pair { source: Engine::MariaDb, target: Engine::Postgres };
+    let [first, _] = databases.create(pair)?;
+    first.set_global("binlog_format", "MIXED")?;
+    let mut left_open = first.connect()?;
+    left_open.run("create database asn; create table t (a int); begin; insert into t values (1)")?;
+    let error = first.connect()?.run("do 1; select 2; do 3; select a from absent").unwrap_err();
+    assert!(matches!(error, Error::Sql { cause, .. } if cause.contains("absent")));
+    let endpoint = first.endpoint();
+    drop(first);
+
+    let [second, _] = databases.create(pair)?;
+    assert_eq!(second.endpoint(), endpoint);
+    assert_eq!(second.connect()?.query("show tables; show databases like 'asn'; select @@binlog_format")?, ["ROW"]);
     Ok(())
 }
 

@@ -3,9 +3,9 @@
 use std::path::Path;
 use std::time::Duration;
 
-use qrep_deploy::{Database, Error, LoadPhase, OneWay, Role, Sandbox, Usage};
+use qrep_deploy::{Database, Engine, Error, LoadPhase, OneWay, Pair, Role, Sandbox, Usage};
 
-use crate::native::Native;
+use crate::native::{Replica, Subscription};
 
 pub const PATIENCE: Duration = Duration::from_secs(1800);
 
@@ -37,11 +37,13 @@ impl Entrant {
     }
 
     /// Sets up on a fresh pair of databases.
-    pub fn enter(self, sandbox: &Sandbox) -> Result<Box<dyn Contender + '_>, Error> {
+    pub fn enter(self, sandbox: &Sandbox, engine: Engine) -> Result<Box<dyn Contender + '_>, Error> {
         let binaries = Path::new(env!("CARGO_BIN_EXE_qrep")).with_file_name("");
-        Ok(match self {
-            Self::Native => Box::new(Native::new(sandbox)?),
-            Self::Qrep => Box::new(OneWay::new(sandbox, &binaries)?),
+        let pair = Pair::both(engine);
+        Ok(match (self, engine) {
+            (Self::Native, Engine::Postgres) => Box::new(Subscription::new(sandbox.databases.create(pair)?)?),
+            (Self::Native, _) => Box::new(Replica::new(sandbox.databases.create(pair)?)?),
+            (Self::Qrep, _) => Box::new(OneWay::new(sandbox, pair, &binaries)?),
         })
     }
 }

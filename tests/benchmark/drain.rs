@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Instant;
 
-use qrep_deploy::{Connection, Database, Error, LoadPhase, Sandbox, Usage};
+use qrep_deploy::{Connection, Database, Engine, Error, LoadPhase, Sandbox, Server, Usage};
 
 use crate::Scale;
 use crate::contender::{Contender, Entrant};
@@ -16,64 +16,80 @@ pub struct Drain {
     programs: Vec<(&'static str, Usage)>,
 }
 
-pub fn measure(sandbox: &Sandbox, entrant: Entrant, workload: &Workload, scale: Scale) -> Result<Drain, Error> {
-    let mut contender = entrant.enter(sandbox)?;
-    prepare(contender.as_mut(), workload, scale)?;
+pub fn measure(
+    sandbox: &Sandbox,
+    engine: Engine,
+    entrant: Entrant,
+    workload: &Workload,
+    scale: Scale,
+) -> Result<Drain, Error> {
+    let mut contender = entrant.enter(sandbox, engine)?;
+    prepare(contender.as_mut(), engine, workload, scale)?;
 
-    let mut servers = vec![("source", &sandbox.source.server), ("target", &sandbox.target.server)];
-    if entrant == Entrant::Qrep {
-        servers.push(("broker", &sandbox.broker.server));
-    }
-    let usages = || servers.iter().map(|(_, server)| server.usage()).collect::<Result<Vec<_>, _>>();
+    let usages = |contender: &dyn Contender| {
+        let [source, target] = contender.sites().map(Database::server);
+        let broker = (entrant == Entrant::Qrep).then_some(&sandbox.broker.server);
+        [source, target].into_iter().chain(broker).map(Server::usage).collect::<Result<Vec<_>, _>>()
+    };
 
-    let (before, began) = (usages()?, Instant::now());
+    let (before, began) = (usages(contender.as_ref())?, Instant::now());
     contender.start()?;
     contender.catch_up()?;
     let seconds = began.elapsed().as_secs_f64();
-    let (after, programs) = (usages()?, contender.programs()?);
+    let (after, programs) = (usages(contender.as_ref())?, contender.programs()?);
 
     let [source, target] = contender.sites();
     for table in workload.tables {
         source.require_equal(target, table)?;
     }
     let spent = before.iter().zip(&after).map(|(before, after)| after.cpu_seconds - before.cpu_seconds);
-    let server_cpu_seconds = servers.iter().map(|(name, _)| *name).zip(spent).collect();
+    let server_cpu_seconds = ["source", "target", "broker"].into_iter().zip(spent).collect();
     Ok(Drain { row_changes: workload.row_changes(scale), seconds, server_cpu_seconds, programs })
 }
 
 /// Leaves replication stopped, with the work waiting at the source.
-fn prepare(contender: &mut dyn Contender, workload: &Workload, scale: Scale) -> Result<(), Error> {
+fn prepare(contender: &mut dyn Contender, engine: Engine, workload: &Workload, scale: Scale) -> Result<(), Error> {
     let backlog = match workload.work {
-        Work::Backlog { transactions, statements, .. } => Some((scale.of(transactions), statements)),
-        Work::OneTransaction(statements) => Some((1, statements)),
+        Work::Backlog { transactions, .. } => Some(scale.of(transactions)),
+        Work::OneTransaction => Some(1),
         Work::InitialLoad => None,
     };
+    let (analyze, flush) = match engine {
+        Engine::Postgres => ("vacuum analyze", "checkpoint"),
+        Engine::MariaDb | Engine::MySql => {
+            ("analyze local table", "flush local tables :tables for export; unlock tables")
+        }
+    };
 
-    let contents = workload.expand(workload.contents, scale);
+    let (sql, tables) = (workload.sql(engine), workload.tables.join(", "));
+    let contents = workload.expand(sql.contents, engine, scale);
     let [source, target] = contender.sites();
     for (site, contents) in [(source, contents.as_str()), (target, if backlog.is_some() { &contents } else { "" })] {
         let mut connection = seeded(site)?;
-        connection.run(workload.schema)?;
+        connection.run(sql.schema)?;
         connection.run(contents)?;
-        connection.run(&format!("vacuum analyze {}", workload.tables.join(", ")))?;
+        connection.run(&format!("{analyze} {tables}"))?;
     }
 
-    if let Some((transactions, statements)) = backlog {
+    if let Some(transactions) = backlog {
         contender.subscribe(workload.tables, LoadPhase::None)?;
         // Whatever a first start costs is not part of draining.
         contender.start()?;
         contender.catch_up()?;
         contender.stop()?;
-        seeded(contender.sites()[0])?.commit_many(transactions, &workload.expand(statements, scale))?;
+        seeded(contender.sites()[0])?.commit_many(transactions, &workload.expand(sql.transaction, engine, scale))?;
     } else {
         contender.subscribe(workload.tables, LoadPhase::Internal)?;
     }
-    contender.sites().into_iter().try_for_each(|site| site.admin()?.run("checkpoint"))
+    contender.sites().into_iter().try_for_each(|site| site.admin()?.run(&flush.replace(":tables", &tables)))
 }
 
 fn seeded(site: &Database) -> Result<Connection, Error> {
     let mut connection = site.connect()?;
-    connection.run("select setseed(0.5)")?;
+    connection.run(match site.engine() {
+        Engine::Postgres => "select setseed(0.5)",
+        Engine::MariaDb | Engine::MySql => "set rand_seed1 = 123456789, rand_seed2 = 987654321",
+    })?;
     Ok(connection)
 }
 

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
-use qrep_deploy::{Error, LoadPhase, Sandbox, Writer, poll};
+use qrep_deploy::{Engine, Error, LoadPhase, Sandbox, Writer, poll};
 
 use crate::Scale;
 use crate::contender::{Entrant, PATIENCE};
@@ -17,8 +17,8 @@ pub struct Latency {
     background_per_second: f64,
 }
 
-pub fn measure(sandbox: &Sandbox, entrant: Entrant, scale: Scale) -> Result<Latency, Error> {
-    let mut contender = entrant.enter(sandbox)?;
+pub fn measure(sandbox: &Sandbox, engine: Engine, entrant: Entrant, scale: Scale) -> Result<Latency, Error> {
+    let mut contender = entrant.enter(sandbox, engine)?;
     for site in contender.sites() {
         site.connect()?
             .run("create table traffic (id int primary key, body text); create table pings (id int primary key)")?;
@@ -37,7 +37,7 @@ pub fn measure(sandbox: &Sandbox, entrant: Entrant, scale: Scale) -> Result<Late
     for ping in 0..scale.of(SAMPLES) {
         // Uneven pauses, so that the pings do not fall into step with a timer in either contender.
         thread::sleep(Duration::from_micros(ping * 7919 % 15_000));
-        let arrived = format!("exists (select from pings where id = {ping})");
+        let arrived = format!("exists (select 1 from pings where id = {ping})");
         sender.run(&format!("insert into pings values ({ping})"))?;
         let committed = Instant::now();
         poll("a row to reach the target", PATIENCE, || Ok(receiver.holds(&arrived)?.then_some(())))?;

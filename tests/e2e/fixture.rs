@@ -8,7 +8,11 @@ use std::sync::{LazyLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard
 use std::thread;
 use std::time::{Duration, Instant};
 
-use qrep_deploy::{Connection, Database, Error, LoadPhase, OneWay, Output, Role, Sandbox, Writer, poll};
+use qrep_deploy::{
+    Connection, Database, Engine, Error, LoadPhase, OneWay, Output, Pair, Role, Sandbox, Settings, Writer, poll,
+};
+
+use crate::seat::Seat;
 
 pub const PATIENCE: Duration = Duration::from_secs(90);
 
@@ -18,14 +22,19 @@ pub fn noise(kilobytes: u32, seed: &str) -> String {
     format!("(select string_agg(sha512(int8send({seed}) || int4send(piece)), '' order by piece) from {pieces})")
 }
 
-const SETTINGS: &[(&str, &str)] = &[
-    // The tests crash processes, never the machine.
-    ("fsync", "off"),
-    // Low, so that the server streams the huge transactions before they commit.
-    ("logical_decoding_work_mem", "4MB"),
-];
+const POSTGRES: Pair = Pair::both(Engine::Postgres);
 
-static SANDBOX: LazyLock<Result<Sandbox, Error>> = LazyLock::new(|| Sandbox::start(SETTINGS));
+/// The tests crash processes, never the machine, so the servers flush as little as the programs let them.
+fn settings(engine: Engine) -> Settings {
+    match engine {
+        // Little memory, so that the server streams the huge transactions before they commit.
+        Engine::Postgres => &[("fsync", "off"), ("logical_decoding_work_mem", "4MB")],
+        Engine::MariaDb => &[("debug_no_sync", "ON"), ("innodb_flush_method", "nosync")],
+        Engine::MySql => &[("innodb_flush_method", "nosync")],
+    }
+}
+
+static SANDBOX: LazyLock<Result<Sandbox, Error>> = LazyLock::new(|| Sandbox::start(settings));
 static TURN: RwLock<()> = RwLock::new(());
 
 #[expect(dead_code, reason = "the guards are held, not read")]
@@ -53,39 +62,50 @@ pub struct Fixture {
     sites: OneWay<'static>,
     pub sandbox: &'static Sandbox,
     _turn: Turn,
+    _seat: Option<Seat>,
 }
 
 impl Fixture {
-    /// Runs `schema` at both sites. Nothing is subscribed or started.
+    /// Runs `schema` at two PostgreSQL sites. Nothing is subscribed or started.
     #[track_caller]
     pub fn new(schema: &str) -> Self {
-        Self::during(Turn::Shared(TURN.read().unwrap_or_else(PoisonError::into_inner)), schema)
+        Self::between(POSTGRES, schema)
+    }
+
+    /// As [`Self::new`], on any engines. A MySQL or MariaDB server is the test's own, to reconfigure or take down.
+    #[track_caller]
+    pub fn between(pair: Pair, schema: &str) -> Self {
+        let seat = (pair != POSTGRES).then(Seat::take);
+        Self::during(Turn::Shared(TURN.read().unwrap_or_else(PoisonError::into_inner)), seat, pair, schema)
     }
 
     /// For a test that would disturb others: one that takes a server down, or that keeps a transaction open at the
     /// source, where creating a slot waits for those of every database.
     #[track_caller]
     pub fn alone(schema: &str) -> Self {
-        Self::during(Turn::Alone(TURN.write().unwrap_or_else(PoisonError::into_inner)), schema)
+        Self::during(Turn::Alone(TURN.write().unwrap_or_else(PoisonError::into_inner)), None, POSTGRES, schema)
     }
 
     /// Runs `schema` at both sites, and has `tables` flowing.
     #[track_caller]
     pub fn replicating(schema: &str, tables: &[&str]) -> Self {
-        let mut test = Self::new(schema);
+        Self::replicating_between(POSTGRES, schema, tables)
+    }
+
+    #[track_caller]
+    pub fn replicating_between(pair: Pair, schema: &str, tables: &[&str]) -> Self {
+        let mut test = Self::between(pair, schema);
         test.replicate(tables);
         test
     }
 
     #[track_caller]
-    fn during(turn: Turn, schema: &str) -> Self {
+    fn during(turn: Turn, seat: Option<Seat>, pair: Pair, schema: &str) -> Self {
         let sandbox = SANDBOX.as_ref().unwrap_or_else(|error| panic!("{error}"));
-        // A test that failed may have left one of them down.
-        for server in [&sandbox.source.server, &sandbox.target.server, &sandbox.broker.server] {
-            server.start().or_fail();
-        }
+        // A test that failed may have left it down.
+        sandbox.broker.server.start().or_fail();
         let binaries = Path::new(env!("CARGO_BIN_EXE_qrep")).with_file_name("");
-        let test = Self { sites: OneWay::new(sandbox, &binaries).or_fail(), sandbox, _turn: turn };
+        let test = Self { sites: OneWay::new(sandbox, pair, &binaries).or_fail(), sandbox, _turn: turn, _seat: seat };
         test.at_source(schema);
         test.at_target(schema);
         test
@@ -104,13 +124,13 @@ impl Fixture {
         self.settle();
     }
 
-    /// Runs one transaction.
+    /// See [`Connection::run`].
     #[track_caller]
     pub fn at_source(&self, sql: &str) {
         self.source.connect().or_fail().run(sql).or_fail();
     }
 
-    /// Runs one transaction.
+    /// See [`Connection::run`].
     #[track_caller]
     pub fn at_target(&self, sql: &str) {
         self.target.connect().or_fail().run(sql).or_fail();
@@ -170,11 +190,25 @@ impl Fixture {
         assert_eq!(self.target.connect().or_fail().query(query).or_fail(), rows, "at the target: {query}");
     }
 
+    /// Settles, and then checks that a query returns the same at both sites, which may be on any engines.
+    #[track_caller]
+    pub fn expect_same(&mut self, query: &str) {
+        let at_source = self.source.connect().or_fail().query(query).or_fail();
+        assert!(!at_source.is_empty(), "the source has nothing to compare: {query}");
+        self.settle();
+        self.expect_now(query, &at_source.iter().map(String::as_str).collect::<Vec<_>>());
+    }
+
     /// Settles, and then checks that the tables hold the same rows at both sites. As the source wins any conflict,
     /// equal tables could hide a change that was applied twice or out of order, so there must have been none.
     #[track_caller]
     pub fn expect_equal(&mut self, tables: &[&str]) {
         self.expect_converged(tables);
+        self.expect_no_exceptions();
+    }
+
+    #[track_caller]
+    pub fn expect_no_exceptions(&self) {
         self.expect_now("select subname, reason, operation, source_row from asn.ibmqrep_exceptions limit 5", &[]);
     }
 
@@ -224,8 +258,7 @@ impl Fixture {
 
     #[track_caller]
     pub fn assert_no_password(&self, text: &str) {
-        let Sandbox { source, target, broker } = self.sandbox;
-        for password in [source.password(), target.password(), broker.password()] {
+        for password in [self.source.password(), self.target.password(), self.sandbox.broker.password()] {
             assert!(!text.contains(password), "there is a password in:\n{text}");
         }
     }

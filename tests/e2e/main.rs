@@ -15,6 +15,7 @@ mod lifecycle;
 mod outages;
 mod partitions;
 mod scripts;
+mod seat;
 mod status;
 mod stops;
 mod truncate;

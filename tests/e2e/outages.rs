@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use qrep_deploy::{Error, Role, Sandbox, Server};
+use qrep_deploy::{Error, Role, Server};
 
 use crate::fixture::{Fixture, OrFail, wait_until, wait_until_published};
 use crate::ledger;
@@ -17,14 +17,14 @@ fn flowing() -> Fixture {
 }
 
 /// Takes a server down while a backlog is on its way.
-fn outage(pick: fn(&Sandbox) -> &Server, end: fn(&Server) -> Result<(), Error>) {
+fn outage(pick: fn(&Fixture) -> &Server, end: fn(&Server) -> Result<(), Error>) {
     let mut test = flowing();
     // RabbitMQ 3.10 does not recover a quorum queue that was declared just before it was killed.
     thread::sleep(Duration::from_secs(2));
     test.as_long_backlog(BACKLOG.into(), "insert into ledger values (n)");
     wait_until(&test.target, "exists (table ledger)");
 
-    let server = pick(test.sandbox);
+    let server = pick(&test);
     end(server).or_fail();
     test.expect_qrep(&["status"], 1, &[]);
     server.start().or_fail();
@@ -36,41 +36,40 @@ fn outage(pick: fn(&Sandbox) -> &Server, end: fn(&Server) -> Result<(), Error>) 
 
 #[test]
 fn the_source_crashes() {
-    outage(|sandbox| &sandbox.source.server, Server::crash);
+    outage(|test| test.source.server(), Server::crash);
 }
 
 /// A server that shuts down waits for its log's readers to confirm all that it has sent.
 #[test]
 fn the_source_shuts_down() {
-    outage(|sandbox| &sandbox.source.server, Server::stop);
+    outage(|test| test.source.server(), Server::stop);
 }
 
 #[test]
 fn the_target_crashes() {
-    outage(|sandbox| &sandbox.target.server, Server::crash);
+    outage(|test| test.target.server(), Server::crash);
 }
 
 #[test]
 fn the_broker_crashes() {
-    outage(|sandbox| &sandbox.broker.server, Server::crash);
+    outage(|test| &test.sandbox.broker.server, Server::crash);
 }
 
 #[test]
 fn each_program_needs_only_its_own_server() {
     let mut test = flowing();
-    let Sandbox { source, target, .. } = test.sandbox;
     test.stop(Role::Apply).or_fail();
-    target.server.crash().or_fail();
+    test.target.server().crash().or_fail();
     test.kill_and_restart(Role::Capture);
     test.at_source(&ledger::entries(1, 100));
     wait_until_published(&test.source);
 
-    source.server.crash().or_fail();
-    target.server.start().or_fail();
+    test.source.server().crash().or_fail();
+    test.target.server().start().or_fail();
     test.start(Role::Apply, &[]).or_fail();
     wait_until(&test.target, "count(*) = 100 from ledger");
 
-    source.server.start().or_fail();
+    test.source.server().start().or_fail();
     ledger::expect_each_once(&mut test, 100);
 }
 
