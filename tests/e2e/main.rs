@@ -1,6 +1,10 @@
 //! The four programs against real servers, driven only through their command lines and SQL.
 
+#[macro_use]
+mod pairs;
+
 mod backlogs;
+mod between_engines;
 mod columns;
 mod conflicts;
 mod constraints;
@@ -12,6 +16,7 @@ mod keys;
 mod large_values;
 mod ledger;
 mod lifecycle;
+mod mysql;
 mod outages;
 mod partitions;
 mod scripts;
