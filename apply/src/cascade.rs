@@ -22,7 +22,8 @@ struct Wave<'a> {
     edits: Vec<(Bytes, Bytes)>,
 }
 
-pub async fn repeat(writer: &mut dyn Writer, step: &Step<'_>) -> Result<()> {
+/// With `clears`, rows of a loading table that hold a new value already are removed: an earlier cascade missed them.
+pub async fn repeat(writer: &mut dyn Writer, step: &Step<'_>, clears: bool) -> Result<()> {
     let hops = &step.table.onward;
     if step.table.shape.layout.columns.is_empty() {
         return sweep(writer, hops).await;
@@ -41,7 +42,13 @@ pub async fn repeat(writer: &mut dyn Writer, step: &Step<'_>) -> Result<()> {
         if level > MOST_LEVELS {
             return Err(Kind::Refused.because(format_args!("a cascade goes on for over {MOST_LEVELS} levels")));
         }
-        let edits = edits.iter().map(|(old, new)| Edit { old: Row(old), new: Row(new) }).collect();
+        let edits: Vec<_> = edits.iter().map(|(old, new)| Edit { old: Row(old), new: Row(new) }).collect();
+        let names_a_parent = |new: Row<'_>| !new.is_empty() && { new }.all(|cell| cell != Cell::Null);
+        if clears && table.shape.loading && names_a_parent(edits[0].new) && edits[0].new != edits[0].old {
+            writer
+                .write(&[Step { table, op: Op::Cascade, edits: vec![Edit { old: edits[0].new, new: Row::default() }] }])
+                .await?;
+        }
         for (table, edits) in change(writer, Step { table, op: Op::Cascade, edits }, hops).await? {
             to_do.push(Wave { table, level: level + 1, edits });
         }

@@ -52,7 +52,7 @@ impl Resolver<'_> {
             if step.op == Op::Cascade {
                 self.send(&steps[start..at]).await?;
                 start = at + 1;
-                cascade::repeat(self.writer, step).await?;
+                cascade::repeat(self.writer, step, self.care != Care::Optimistic).await?;
             }
             if step.op == Op::Update && step.table.shape.loading {
                 self.send(&steps[start..=at]).await?;

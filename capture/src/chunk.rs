@@ -1,11 +1,10 @@
 //! Brings the rows that a snapshot read up to a later place in the log.
 
 use bytes::Bytes;
-use hashbrown::{HashMap, HashSet};
+use hashbrown::HashMap;
 use qrep_common::change::Op;
-use qrep_common::portable::Class;
 use qrep_common::row::{self, Row};
-use qrep_common::shape::{Column, Layout};
+use qrep_common::shape::Layout;
 
 use crate::open_transaction::Touch;
 
@@ -14,7 +13,7 @@ pub fn key_of(row: Row<'_>, layout: &Layout) -> Bytes {
 }
 
 /// Takes into account the transactions that the snapshot of `rows` may not have seen, or gives `None` if that cannot
-/// be done.
+/// be done. Their cascades are left to the caller.
 ///
 /// A row that the stream has carried whole is left out, so it does not matter whether the snapshot saw the change.
 pub fn bring_forward(rows: Vec<Bytes>, layout: &Layout, unseen: &[&Touch]) -> Option<Vec<Bytes>> {
@@ -24,43 +23,21 @@ pub fn bring_forward(rows: Vec<Bytes>, layout: &Layout, unseen: &[&Touch]) -> Op
     let places: HashMap<Bytes, usize> =
         rows.iter().enumerate().map(|(at, row)| (key_of(Row(row), layout), at)).collect();
     let mut rows: Vec<Option<Bytes>> = rows.into_iter().map(Some).collect();
-    let mut deleted_parents = HashMap::<Vec<usize>, HashSet<Row<'_>>>::new();
     for touch in unseen {
         if touch.is_too_large {
             return None;
         }
-        for (route, change) in touch.changes() {
-            if change.op == Op::Cascade && change.after.is_empty() {
-                let columns = comparable(&route.shape.layout, layout)?;
-                deleted_parents.entry(columns).or_default().insert(change.before);
-                continue;
-            }
+        for (route, change) in touch.changes().filter(|(_, change)| change.op != Op::Cascade) {
             // This also catches a truncate, whose layout is empty.
             if route.shape.layout.columns != layout.columns || route.shape.layout.key != layout.key {
                 return None;
             }
             let is_partial = change.op == Op::Update && !change.after.is_complete() && !change.moves_key(&layout.key);
-            if is_partial && !deleted_parents.is_empty() {
-                return None;
-            }
             let images = if is_partial { &[change.after][..] } else { &[change.before, change.after] };
             for &at in images.iter().filter_map(|image| places.get(&key_of(*image, layout))) {
                 rows[at] = rows[at].take().filter(|_| is_partial).map(|row| change.after.over(Row(&row)).into());
             }
         }
     }
-    let is_orphan = |row: &Bytes| {
-        let values = |columns: &[usize]| row::encode(columns.iter().filter_map(|&at| Row(row).nth(at)));
-        deleted_parents.iter().any(|(columns, parents)| parents.contains(&Row(&values(columns))))
-    };
-    Some(rows.into_iter().flatten().filter(|row| !is_orphan(row)).collect())
-}
-
-/// Where a foreign key's columns are in the table, if their values are equal only when their bytes are.
-fn comparable(foreign_key: &Layout, table: &Layout) -> Option<Vec<usize>> {
-    let place = |column: &Column| {
-        let is_plain = matches!(column.kind.portable.class, Class::Integer(_) | Class::Bytes | Class::Uuid);
-        table.columns.iter().position(|own| is_plain && own == column)
-    };
-    foreign_key.columns.iter().map(place).collect()
+    Some(rows.into_iter().flatten().collect())
 }

@@ -6,6 +6,7 @@ mod chunk;
 mod housekeeping;
 mod load;
 mod loader;
+mod moves;
 mod open_transaction;
 mod orphans;
 mod packer;

@@ -8,6 +8,9 @@
 //! is folded in. Transactions that passed earlier must be visible, or the snapshot is taken again: a commit can be
 //! read from the log before any snapshot sees it. When something cannot be folded, the chunk is simply read again.
 //!
+//! A cascade cannot be folded, as it names no rows. So the log waits at the watermark while the chunk is read once more:
+//! a row that is the same before and after that place is right, and the keys of the others are read again later.
+//!
 //! A keyless table is one chunk, too large to hold. It goes out as a large transaction that empties the target,
 //! inserts the snapshot's rows, and then replays the changes that the snapshot missed.
 
@@ -17,6 +20,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use hashbrown::HashSet;
 use qrep_common::change::{Change, Op};
 use qrep_common::definition::{SourceTable, Subscription};
 use qrep_common::row::Row;
@@ -25,6 +29,7 @@ use qrep_common::wire::LoadCursor;
 use qrep_engines::source::{Selection, Snapshot, TransactionId};
 
 use crate::chunk::{bring_forward, key_of};
+use crate::moves;
 use crate::open_transaction::{Touch, is_blind_move};
 use crate::packer::{Lane, Packer};
 use crate::router::Limits;
@@ -33,6 +38,8 @@ use crate::routes::{Route, Routes};
 /// Rows can be huge, so chunks start small and grow.
 const FIRST_CHUNK_ROWS: usize = 16;
 const KEYS_IN_A_CHUNK: usize = 200;
+/// With more, reading the chunk again is cheaper than keeping their keys.
+const MOST_DOUBTFUL_ROWS: usize = 1000;
 
 #[derive(Debug, Clone)]
 pub struct ChunkRequest {
@@ -55,6 +62,9 @@ pub enum ChunkEvent {
 #[derive(Default)]
 struct Attempt {
     id: u64,
+    request: Option<ChunkRequest>,
+    /// The rows of a reading after the watermark.
+    later_rows: HashSet<Bytes>,
     snapshot: Option<(Rc<Route>, Arc<dyn Snapshot>)>,
     /// Committed since the attempt began, and not known to be visible.
     held: Vec<(TransactionId, Touch)>,
@@ -65,6 +75,12 @@ struct Attempt {
     is_last: bool,
     /// For a keyless table: its rows, then the changes that they miss.
     lanes: [Lane; 2],
+}
+
+impl Attempt {
+    fn has_met_cascade(&self) -> bool {
+        self.held.iter().any(|(_, touch)| touch.has_cascaded)
+    }
 }
 
 pub struct Load {
@@ -82,7 +98,7 @@ pub fn push_whole(packer: &mut Packer, lane: &mut Lane, route: &Route, op: Op, a
     packer.push(lane, &route.encoded, &change);
 }
 
-/// Notes the keys to which rows have moved that the target may lack: their changes cannot make them whole.
+/// Notes where rows have moved that the target may lack: their changes cannot make them whole.
 /// Returns false if the load has had to start over.
 pub fn note_blind_moves(
     cursor: &mut LoadCursor,
@@ -90,6 +106,9 @@ pub fn note_blind_moves(
     limits: &Limits,
     mut noted: impl FnMut(&Bytes),
 ) -> bool {
+    if !moves::note(cursor, &touch.moves, limits) {
+        return false;
+    }
     if !touch.moves_blindly {
         return true;
     }
@@ -127,37 +146,48 @@ impl Load {
     }
 
     pub fn begin(&mut self, id: u64, cursor: &LoadCursor) -> ChunkRequest {
-        let asked =
-            cursor.scanned.then(|| cursor.read_again.iter().take(KEYS_IN_A_CHUNK).cloned().collect::<BTreeSet<_>>());
+        let asked = (cursor.scanned || cursor.read_again.len() > self.limits.keys_to_read_again / 2)
+            .then(|| cursor.read_again.iter().take(KEYS_IN_A_CHUNK).cloned().collect::<BTreeSet<_>>());
         let selection = match &asked {
             _ if self.is_keyless() => Selection::All,
             Some(keys) => Selection::Keys(keys.iter().cloned().collect()),
-            None => Selection::Next { after: cursor.after.clone(), limit: self.chunk_rows },
+            None => Selection::Next {
+                after: cursor.after.clone(),
+                limit: self.chunk_rows,
+                only: cursor.only.iter().cloned().collect(),
+            },
         };
-        self.attempt = Some(Attempt { id, asked, ..Attempt::default() });
-        ChunkRequest {
+        let request = ChunkRequest {
             id,
             table: self.definition.source.clone(),
             selection,
             key_columns: cursor.key_columns.clone(),
             must_see: self.sent.replace(Vec::new()),
             bytes: self.limits.chunk_bytes,
+        };
+        self.attempt = Some(Attempt { id, asked, request: Some(request.clone()), ..Attempt::default() });
+        request
+    }
+
+    /// At the chunk's watermark: what to read before `finish`, if a cascade may have changed its rows.
+    pub fn second_reading(&self) -> Option<ChunkRequest> {
+        let attempt = self.attempt.as_ref().filter(|attempt| attempt.has_met_cascade() && !attempt.rows.is_empty())?;
+        Some(ChunkRequest { must_see: None, ..attempt.request.clone()? })
+    }
+
+    pub fn read_again(&mut self, rows: Vec<Bytes>) {
+        if let Some(attempt) = &mut self.attempt {
+            attempt.later_rows.extend(rows);
         }
     }
 
     pub fn abandon(&mut self, packer: &mut Packer) {
         if let Some(mut attempt) = self.attempt.take() {
-            self.shrink();
             attempt.lanes.iter_mut().for_each(|lane| packer.abort(lane));
             if attempt.snapshot.is_none() {
                 self.sent = None;
             }
         }
-    }
-
-    /// A smaller chunk is read sooner, and so is less likely to meet another change that cannot be folded.
-    fn shrink(&mut self) {
-        self.chunk_rows = self.chunk_rows.div_ceil(2);
     }
 
     pub fn committed(
@@ -244,16 +274,20 @@ impl Load {
         if self.is_keyless() {
             return Some((attempt.lanes.into(), true));
         }
+        let has_met_cascade = attempt.has_met_cascade();
         let (route, _) = attempt.snapshot?;
         let layout = &route.shape.layout;
         let (count, bytes) =
             (attempt.rows.len(), attempt.rows.iter().map(|row| row.len() + size_of::<Bytes>()).sum::<usize>());
         let last_key = attempt.rows.last().map(|row| key_of(Row(row), layout));
         let unseen: Vec<&Touch> = attempt.held.iter().map(|(_, touch)| touch).collect();
-        let Some(rows) = bring_forward(attempt.rows, layout, &unseen) else {
-            self.shrink();
+        let mut rows = bring_forward(attempt.rows, layout, &unseen)?;
+        let doubtful: Vec<_> =
+            rows.extract_if(.., |row| has_met_cascade && !attempt.later_rows.contains(row)).collect();
+        if doubtful.len() > MOST_DOUBTFUL_ROWS {
+            self.chunk_rows = count.div_ceil(2);
             return None;
-        };
+        }
 
         match attempt.asked {
             Some(asked) => cursor.read_again.retain(|key| !asked.contains(key)),
@@ -268,6 +302,8 @@ impl Load {
             }
             push_whole(packer, &mut attempt.lanes[0], &route, Op::Insert, row);
         }
+        cursor.read_again.extend(doubtful.iter().map(|row| key_of(Row(row), layout)));
+        moves::scan_again(cursor);
         let [lane, _] = attempt.lanes;
         Some((vec![lane], cursor.has_read_all()))
     }

@@ -4,11 +4,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use hashbrown::HashSet;
-use qrep_common::change::{Change, Scope};
+use qrep_common::change::{Change, Op, Scope};
 use qrep_common::definition::{Signal, TableId};
 use qrep_common::wire::{self, Changes};
 use qrep_engines::source::Relation;
 
+use crate::moves::Move;
 use crate::packer::Lane;
 use crate::routes::Route;
 
@@ -44,6 +45,7 @@ impl OpenTransaction {
     pub fn keep(&mut self, route: &Rc<Route>, change: &Change<'_>, limit: usize) {
         let kept: usize = self.touches.iter().map(Touch::bytes).sum();
         let touch = self.touch(&route.shape.subscription);
+        touch.has_cascaded |= change.op == Op::Cascade;
         touch.moves_blindly |= is_blind_move(route, change);
         if kept + change.before.0.len() + change.after.0.len() > limit {
             touch.forget_changes();
@@ -72,6 +74,9 @@ pub struct Touch {
     /// Its changes were not kept.
     pub is_too_large: bool,
     pub moves_blindly: bool,
+    /// A cascade may have changed rows of the table.
+    pub has_cascaded: bool,
+    pub moves: Vec<Move>,
 }
 
 impl Touch {

@@ -17,14 +17,16 @@ use qrep_engines::source::Relation;
 use crate::open_transaction::OpenTransaction;
 use crate::routes::{Route, Routes};
 
-/// The rows of a chunk do not say whether a cascade reaches them through other rows, so the chunk is read again.
-pub fn spoil_chunks(routes: &Routes, cascade: &Relation, open: &mut OpenTransaction) {
-    let reached = cascade.onward.iter().flat_map(|reference| routes.of_table(reference.child));
-    // A keyless load replays its changes late, when the tables below it have moved on.
-    let first = cascade.tables.iter().flat_map(|&table| routes.of_table(table));
-    let replayed = first.filter(|record| record.definition.source.key.is_empty());
-    for record in reached.chain(replayed).filter(|record| record.load.is_some()) {
-        open.touch(&record.definition.name).forget_changes();
+/// Tells the loads of the tables that a cascade reaches beyond its first.
+pub fn warn_loads(routes: &Routes, cascade: &Relation, open: &mut OpenTransaction) {
+    let tables = cascade.onward.iter().map(|reference| reference.child).chain(cascade.tables.iter().copied());
+    for record in tables.flat_map(|table| routes.of_table(table)).filter(|record| record.load.is_some()) {
+        let touch = open.touch(&record.definition.name);
+        touch.has_cascaded = true;
+        // A keyless load replays its changes late, when the other tables have moved on. It must start again.
+        if record.definition.source.key.is_empty() {
+            touch.forget_changes();
+        }
     }
 }
 

@@ -19,9 +19,9 @@ use qrep_engines::source::{Event, RowChange, TransactionId};
 
 use crate::load::{self, ChunkEvent, ChunkRequest, Load};
 use crate::open_transaction::OpenTransaction;
-use crate::orphans;
 use crate::packer::Packer;
 use crate::routes::{Route, Routes};
+use crate::{moves, orphans};
 
 /// What a load may hold. Past any of these, it reads a chunk or the table again.
 #[derive(Debug, Clone, Copy)]
@@ -42,6 +42,8 @@ impl Default for Limits {
 /// What must happen before the router is given another event.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Demand {
+    /// Read `second_reading`, and give its rows to `chunk_read_again`.
+    SecondReading,
     /// Store a restart record. A keyless load must not be repeated once later changes to its table have been sent, and
     /// a run that repeats any load must know it from its first message, or apply would still call the table active.
     Record,
@@ -132,6 +134,9 @@ impl Router {
                 }
             }
             Event::Signal { transaction, scope, id, signal } => {
+                if self.chunk().is_some_and(|chunk| *signal == Signal::Watermark { run: self.run, chunk }) {
+                    self.demand = self.demand.max(self.second_reading().map(|_| Demand::SecondReading));
+                }
                 self.enter(transaction).signals.push((scope, id, *signal))
             }
             Event::Commit { transaction, seen_as, commit, undone } => {
@@ -167,6 +172,9 @@ impl Router {
         if !relation.onward.is_empty() && !open.cascades.iter().any(|known| known.serial == relation.serial) {
             open.cascades.push(relation.clone());
         }
+        if change.op == Op::Cascade && !self.is_loaded {
+            moves::keep(&self.routes, change, &mut self.current.1, &self.limits);
+        }
         let (op, scope, before, after) = (change.op, change.scope, Row(&change.before), Row(&change.after));
         for route in self.routes.of(&change.relation, op).iter() {
             // The new row must name its own key, which for a keyless table is all of it.
@@ -193,7 +201,7 @@ impl Router {
         let (_, mut open) = take(&mut self.current);
         let mut notes = Vec::new();
         for cascade in take(&mut open.cascades) {
-            orphans::spoil_chunks(&self.routes, &cascade, &mut open);
+            orphans::warn_loads(&self.routes, &cascade, &mut open);
             for again in orphans::note(&mut self.routes, &cascade) {
                 self.rerouted(again.source.id);
                 notes.extend(self.loads(&again));
@@ -326,6 +334,16 @@ impl Router {
         let load = self.load.as_mut().filter(|load| load.attempt_id() == Some(chunk))?;
         let is_read = load.read(event, &mut self.routes, &mut self.packers[load.queue]);
         is_read.then_some(Signal::Watermark { run: self.run, chunk })
+    }
+
+    pub fn second_reading(&self) -> Option<ChunkRequest> {
+        self.load.as_ref()?.second_reading()
+    }
+
+    pub fn chunk_read_again(&mut self, event: ChunkEvent) {
+        if let (Some(load), ChunkEvent::Rows(rows)) = (&mut self.load, event) {
+            load.read_again(rows);
+        }
     }
 
     pub fn queue(&self, queue: usize) -> &QueueMap {

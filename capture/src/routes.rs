@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use hashbrown::HashMap;
-use qrep_common::cascade::Reference;
+use qrep_common::cascade::{Onward, Reference};
 use qrep_common::change::Op;
 use qrep_common::definition::{QueueMap, TableId};
-use qrep_common::shape::{Layout, Shape, TableName};
+use qrep_common::shape::{Layout, Shape};
 use qrep_common::wire::{EncodedShape, LoadCursor, SubscriptionRecord};
 use qrep_engines::source::Relation;
 
@@ -98,12 +98,15 @@ impl Routes {
     pub fn cascade_route(&self, name: &str, layout: &Layout, onward: &[Reference<TableId>]) -> Option<Rc<Route>> {
         let map = &self.subscriptions.get(name)?.definition.queue_map;
         let targets = |table| self.on_map(table, map).map(|record| &record.definition.target);
-        let onward = onward.iter().flat_map(|reference| {
+        let children = onward.iter().flat_map(|reference| self.on_map(reference.child, map));
+        let loading =
+            children.filter(|record| record.load.is_some()).map(|record| record.definition.target.clone()).collect();
+        let references = onward.iter().flat_map(|reference| {
             targets(reference.parent).flat_map(move |parent| {
                 targets(reference.child).map(move |child| reference.between(parent.clone(), child.clone()))
             })
         });
-        self.shaped(name, layout.clone(), None, Some(onward.collect()))
+        self.shaped(name, layout.clone(), None, Some(Onward { references: references.collect(), loading }))
     }
 
     fn shaped(
@@ -111,7 +114,7 @@ impl Routes {
         name: &str,
         layout: Layout,
         partition: Option<String>,
-        onward: Option<Vec<Reference<TableName>>>,
+        onward: Option<Onward>,
     ) -> Option<Rc<Route>> {
         let SubscriptionRecord { definition, load } = self.subscriptions.get(name)?;
         let is_withheld = load.is_some() && definition.source.key.is_empty();

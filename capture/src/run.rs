@@ -150,9 +150,7 @@ impl Pump<'_> {
                     if self.broker.depth(queue).await?.is_some_and(|depth| depth > LOAD_UP_TO_DEPTH) {
                         load_after = Instant::now() + LOOK_AGAIN;
                     } else if let Some(request) = self.router.begin_chunk() {
-                        let (sender, receiver) = mpsc::channel(2);
-                        reading = Some((request.id, receiver));
-                        let _ = self.requests.send((request, sender));
+                        reading = Some((request.id, self.read(request)));
                     }
                 }
                 Some((chunk, event)) = async { Some((reading.as_ref()?.0, reading.as_mut()?.1.recv().await?)) } => {
@@ -194,12 +192,25 @@ impl Pump<'_> {
         Ok(())
     }
 
+    fn read(&self, request: ChunkRequest) -> mpsc::Receiver<ChunkEvent> {
+        let (sender, receiver) = mpsc::channel(2);
+        let _ = self.requests.send((request, sender));
+        receiver
+    }
+
     async fn meet(&mut self, demand: Demand) -> Result<()> {
+        if let Some(request) = self.router.second_reading().filter(|_| demand == Demand::SecondReading) {
+            let mut events = self.read(request);
+            while let Some(event) = events.recv().await {
+                self.router.chunk_read_again(event);
+            }
+            return Ok(());
+        }
         self.store_record().await?;
         self.publisher.stored().await;
         match demand {
-            Demand::Record => Ok(()),
-            Demand::NewRun => Err(Kind::Outdated.because("a subscription has changed under a large open transaction")),
+            Demand::Record | Demand::SecondReading => Ok(()),
+            Demand::NewRun => Err(Kind::Outdated.because("a subscription has changed under an open transaction")),
         }
     }
 }

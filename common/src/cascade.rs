@@ -1,6 +1,9 @@
 //! Foreign keys whose effects the source's log leaves out, so that apply must repeat them.
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+
+use crate::shape::TableName;
 
 /// What happens to a child when its parent goes or changes its key.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,6 +24,21 @@ pub struct Reference<T> {
     pub on_update: Action,
     /// A child's text may differ from its parent's in letter case.
     pub ignores_case: bool,
+}
+
+/// Where a cascade goes on at the target.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Onward {
+    pub references: Vec<Reference<TableName>>,
+    /// Those of their children that are loading.
+    pub loading: Vec<TableName>,
+}
+
+/// The rows that hold these values, which are a row of just these columns.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Match {
+    pub columns: Vec<String>,
+    pub values: Bytes,
 }
 
 impl<T> Reference<T> {

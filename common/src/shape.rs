@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::cascade::Reference;
+use crate::cascade::Onward;
 use crate::portable::Portable;
 
 /// As the catalog spells it.
@@ -83,8 +83,8 @@ pub struct Shape {
     pub layout: Layout,
     /// The target holds only some of the rows so far, so a missing one is no conflict.
     pub loading: bool,
-    /// Set in the shape of a cascade, whose layout is a foreign key's columns: the foreign keys that it goes on through.
-    pub onward: Option<Vec<Reference<TableName>>>,
+    /// Set in the shape of a cascade, whose layout is a foreign key's columns.
+    pub onward: Option<Onward>,
 }
 
 impl Shape {

@@ -15,6 +15,8 @@ pub struct TableDefinition {
     pub(crate) columns: Vec<ColumnDefinition>,
     pub(crate) key: Vec<String>,
     pub(crate) uniques: Vec<Vec<String>>,
+    /// Those by which a cascade finds its rows.
+    pub(crate) indexes: Vec<Vec<String>>,
 }
 
 #[derive(Debug, Clone, PartialEq)]

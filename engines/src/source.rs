@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 use qrep_common::Result;
-use qrep_common::cascade::Reference;
+use qrep_common::cascade::{Match, Reference};
 use qrep_common::change::{Op, Scope};
 use qrep_common::definition::{Signal, SourceTable, TableId};
 use qrep_common::position::{Commit, Position};
@@ -92,6 +92,8 @@ pub enum Selection {
     Next {
         after: Option<Bytes>,
         limit: usize,
+        /// If there are any, the rows must match one of them. Only a log that has cascades gives rise to these.
+        only: Vec<Match>,
     },
     Keys(Vec<Bytes>),
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use qrep_common::cascade::Reference;
+use qrep_common::cascade::{Onward, Reference};
 use qrep_common::change::Op;
 use qrep_common::position::{Commit, MessageId};
 use qrep_common::row::Row;
@@ -107,15 +107,18 @@ pub struct Hop {
 /// Describes a shape's target, and every table that its cascade can reach.
 pub async fn describe(db: &dyn Session, shape: Shape) -> Result<TargetTable> {
     let mut onward = Vec::new();
-    for reference in shape.onward.iter().flatten() {
+    let Onward { references, loading } = shape.onward.clone().unwrap_or_default();
+    for reference in &references {
         let mut layout = db.own_layout(&reference.parent, &reference.parent_columns).await?;
         let mut parent_columns = Vec::new();
         for (column, name) in layout.columns.iter_mut().zip(&reference.child_columns) {
             parent_columns.push(std::mem::replace(&mut column.name, name.clone()));
             column.kind.portable.ignores_case = reference.ignores_case;
         }
-        let target = reference.child.clone();
-        let child = db.describe_target(Shape { target, layout, onward: Some(Vec::new()), ..shape.clone() }).await?;
+        let (target, loading) = (reference.child.clone(), loading.contains(&reference.child));
+        let child = db
+            .describe_target(Shape { target, layout, loading, onward: Some(Onward::default()), ..shape.clone() })
+            .await?;
         onward.push(Hop { reference: Reference { parent_columns, ..reference.clone() }, child });
     }
     Ok(TargetTable { onward, ..db.describe_target(shape).await? })

@@ -75,7 +75,7 @@ impl TableReader for Reader {
     async fn select(&mut self, selection: &Selection) -> Result<()> {
         match selection {
             Selection::All => {}
-            Selection::Next { after, limit } => {
+            Selection::Next { after, limit, .. } => {
                 self.rows.retain(|row| after.as_ref().is_none_or(|after| row.key > key(after)));
                 self.rows.truncate(*limit);
             }

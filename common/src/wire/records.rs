@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::frame;
 use crate::Result;
-use crate::cascade::Reference;
+use crate::cascade::{Match, Reference};
 use crate::definition::{Origin, QueueMap, Subscription, TableId};
 use crate::position::{Commit, MessageId, Position};
 use crate::shape::Column;
@@ -52,6 +52,10 @@ pub struct LoadCursor {
     pub scanned: bool,
     /// Keys to which rows have moved that the target may lack and that the log does not hold whole.
     pub read_again: BTreeSet<Bytes>,
+    /// If there are any, the scan is only for the rows that match one of them.
+    pub only: BTreeSet<Match>,
+    /// The rows to which a cascade has given other keys, for a later scan.
+    pub moved: BTreeSet<Match>,
     /// Foreign keys under which the target may hold rows that a cascade could not reach.
     pub orphans: Vec<Reference<TableId>>,
     /// The target has every row already, and the scan is only a check.

@@ -2,7 +2,7 @@ use bytes::Bytes;
 use fastrand::Rng;
 
 use super::*;
-use crate::cascade::{Action, Reference};
+use crate::cascade::{Action, Match, Onward, Reference};
 use crate::change::{Change, Op};
 use crate::definition::{Load, QueueMap, SourceTable, Subscription};
 use crate::portable::{Class, Encoding, Portable};
@@ -97,7 +97,7 @@ fn reference() -> Reference<u64> {
 fn shape() -> Shape {
     let links = vec![Link { id: 9, is_parent: true, columns: vec![0] }];
     let layout = Layout { family: "f".into(), columns: vec![column()], key: vec![0], links };
-    let onward = Some(vec![reference().between(table(), table())]);
+    let onward = Some(Onward { references: vec![reference().between(table(), table())], loading: vec![table()] });
     Shape { subscription: "sub".into(), target: table(), partition: None, layout, loading: true, onward }
 }
 
@@ -146,6 +146,8 @@ fn restart_record(keys_to_read_again: usize) -> Value {
         after: Some("k".into()),
         scanned: true,
         read_again: (0..keys_to_read_again).map(|key| format!("key {key}").into()).collect(),
+        only: [Match { columns: vec!["c".into()], values: "v".into() }].into(),
+        moved: [].into(),
         orphans: vec![reference()],
         is_whole: false,
     };
@@ -177,13 +179,13 @@ fn golden() -> [(Value, &'static str); 6] {
     [
         (
             transactions(1),
-            "01266cbcf80000006f0000006f4d02fb2c0102fb2b01fd0002000001000000fd00803c3048140c0001fd1343a4e754d0f64c\
-             3f03737562017301740001660102696407696e74656765720104696e74340001200201630101000109010100010101017301\
-             740173017401017001016301020003000161010162020500000000b1000000b1000000010000020000060a24181e40000000\
-             009d49000000000000000300000004000000000000000d0000000176fffffffffffffffe5500000000000000030000000400\
-             00000d0000000d0000000176fffffffffffffffe0000000176fffffffffffffffe440000000000000003000000040000000d\
-             000000000000000176fffffffffffffffe540000000000000003000000040000000000000000430000000000000003000000\
-             040000000000000000",
+            "01fb0a84d700000074000000744d02fb2c0102fb2b01fd0002000001000000fd00803c3048140c0001fd37bfd092b25931fc\
+             4403737562017301740001660102696407696e74656765720104696e74340001200201630101000109010100010101017301\
+             7401730174010170010163010200010173017403000161010162020500000000b1000000b1000000010000020000060a2418\
+             1e40000000009d49000000000000000300000004000000000000000d0000000176fffffffffffffffe550000000000000003\
+             000000040000000d0000000d0000000176fffffffffffffffe0000000176fffffffffffffffe440000000000000003000000\
+             040000000d000000000000000176fffffffffffffffe54000000000000000300000004000000000000000043000000000000\
+             0003000000040000000000000000",
         ),
         (
             Value::Message(head(Content::Part(1)), "any bytes".into()),
@@ -202,10 +204,10 @@ fn golden() -> [(Value, &'static str); 6] {
         ),
         (
             restart_record(1),
-            "01e4cf6f65000000af000000af4d0206fd0003000001000000046d61726bfd0002000001000000fd00803c3048140c000103\
+            "01825bf164000000b6000000b64d0206fd0003000001000000046d61726bfd0002000001000000fd00803c3048140c000103\
              6d6170036f757402696e05fb00040102fb2c010301610161036d617008017301740102696401730174000001620162036d61\
              7008017301740102696401730174010001630163036d61700801730174010269640173017402010102696407696e74656765\
-             720104696e74340001200201630101016b0101056b6579203001070801017001016301020000",
+             720104696e74340001200201630101016b0101056b657920300101016301760001070801017001016301020000",
         ),
         (done([0x1_0000_0200, 0x1_0000_0230, 0x1_0000_1000]), "01d201c7580000000e0000000e03fd000200000100000030fbd00d"),
     ]

@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::connection::Connection;
 use super::tokens::{Token, Tokens};
-use super::types::Type;
+use super::types::{NO_LABEL, Type};
 use super::{FAMILY, quoting};
 use crate::target::positions;
 
@@ -120,7 +120,13 @@ impl Attribute {
 
     /// Its value, in a form that `Type::put_selected` takes.
     pub fn selected(&self) -> String {
-        self.typed().selected(&quoting::identifier(&self.name))
+        let name = quoting::identifier(&self.name);
+        match self.typed() {
+            Type::Enum if self.labels.iter().any(String::is_empty) => {
+                format!("if({name} + 0 = 0, x'{}', cast({name} as binary))", hex::encode(NO_LABEL))
+            }
+            kind => kind.selected(&name),
+        }
     }
 }
 

@@ -12,6 +12,7 @@ use super::quoting::{self, identifier};
 use super::types::Type;
 use crate::definition::{ColumnDefinition, TableDefinition};
 use crate::session::Examined;
+use crate::sql_text::joined;
 
 const LONGEST_KEY_BYTES: u32 = 3072;
 /// The most that any other part of a key takes.
@@ -43,7 +44,7 @@ pub fn type_for(class: Class) -> &'static str {
 }
 
 fn declared(column: &ColumnDefinition, table: &TableDefinition) -> String {
-    let keys = table.uniques.iter().chain([&table.key]).filter(|key| key.contains(&column.name));
+    let keys = table.uniques.iter().chain(&table.indexes).chain([&table.key]).filter(|key| key.contains(&column.name));
     let share = keys.map(|key| {
         let is_string = |own: &&ColumnDefinition| type_for(own.class).starts_with("long") && key.contains(&own.name);
         let strings = table.columns.iter().filter(is_string).count().max(1) as u32;
@@ -115,6 +116,12 @@ impl Connection {
         let options = lines.1.split_whitespace().take_while(|option| !option.starts_with("COMMENT="));
         let options = options.filter(|option| ["CHARSET=", "COLLATE="].iter().any(|name| option.starts_with(name)));
         let uniques = indexes.iter().filter(|index| index.is_unique).map(Index::columns);
+        let cascading = self
+            .foreign_keys(&table.name)
+            .await?
+            .into_iter()
+            .filter(foreign_keys::cascades)
+            .map(|key| key.child_columns);
         Ok(TableDefinition {
             dialect: self.dialect(),
             parts: parts.map(str::to_owned).collect(),
@@ -122,6 +129,7 @@ impl Connection {
             columns: table.attributes.iter().map(portable_column).collect(),
             key: key.to_vec(),
             uniques: uniques.filter(|columns| columns != key && !columns.contains(&String::new())).collect(),
+            indexes: cascading.filter(|columns| !key.starts_with(columns)).collect(),
         })
     }
 
@@ -162,6 +170,9 @@ impl Connection {
         }
         self.require(&["CREATE"], Some(name)).await?;
         let mut parts = definition.parts_for(self.dialect(), identifier, |column| declared(column, definition));
+        for columns in definition.indexes.iter().filter(|_| definition.dialect != self.dialect()) {
+            parts.push(format!("index ({})", joined(columns.iter().map(|name| identifier(name)), ", ")));
+        }
         let options = match (definition.dialect == self.dialect(), self.facts.is_mariadb) {
             (true, _) => &definition.options,
             // Texts that differ at the source must differ here.

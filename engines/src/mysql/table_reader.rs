@@ -12,12 +12,14 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use mysql_async::prelude::Queryable;
+use qrep_common::cascade::Match;
 use qrep_common::definition::{START_OVER, Signal, SourceTable};
 use qrep_common::row::{Cell, Row};
 use qrep_common::shape::Layout;
 use qrep_common::{Kind, Result};
 use tokio::sync::mpsc;
 
+use super::catalog::Table;
 use super::connection::{Address, Connection};
 use super::types::Type;
 use super::write::{Binding, Statement};
@@ -41,6 +43,7 @@ impl Snapshot for LoggedUpTo {
 
 /// The table of the open snapshot.
 struct Scan {
+    table: Table,
     select: String,
     types: Vec<Type>,
     /// In the order of its index, each with its cell within an encoded key.
@@ -56,14 +59,33 @@ impl Scan {
         })
     }
 
+    /// A column that has been renamed since matches every row.
+    fn matches(&self, sql: &mut Statement, wanted: &Match) -> Result<()> {
+        sql.each(wanted.columns.iter().zip(Row(&wanted.values)), " and ", |sql, (name, cell)| {
+            match self.table.attribute(name) {
+                Some(attribute) => Binding::new(attribute.column().kind, attribute).compare(sql, "=", cell),
+                None => {
+                    sql.push("true");
+                    Ok(())
+                }
+            }
+        })
+    }
+
     fn statement(&self, selection: &Selection) -> Result<Statement> {
         let mut sql = Statement::new(&self.select);
         match selection {
             Selection::All => {}
-            Selection::Next { after, limit } => {
+            Selection::Next { after, limit, only } => {
+                sql.push(" where true");
                 if let Some(key) = after {
-                    sql.push(" where ")
+                    sql.push(" and (")
                         .each(1..=self.key.len(), " or ", |sql, parts| self.compare(sql, key, parts, ">"))?;
+                    sql.push(")");
+                }
+                if !only.is_empty() {
+                    sql.push(" and (").each(only, " or ", |sql, wanted| self.matches(sql, wanted))?;
+                    sql.push(")");
                 }
                 let order = joined(self.key.iter().map(|(_, binding)| binding.name.clone()), ", ");
                 sql.push(&format!(" order by {order} limit {limit}"));
@@ -130,7 +152,9 @@ async fn take_snapshot(db: &Connection, table: &SourceTable) -> Result<LoggedUpT
     if let Some(locker) = locker {
         locker.run("unlock tables").await?;
     }
-    Ok(LoggedUpTo(log::place(log::file_number(&end.file), end.offset)))
+    let file = log::file_number(end.file.as_bytes())
+        .ok_or_else(|| db.refuse(format_args!("its log {} has no number", end.file)))?;
+    Ok(LoggedUpTo(log::place(file, end.offset)))
 }
 
 #[async_trait]
@@ -159,6 +183,7 @@ impl TableReader for Reader {
             select: format!("select {} from {name}", joined(attributes.iter().map(|found| found.selected()), ", ")),
             types: attributes.iter().map(|attribute| attribute.typed()).collect(),
             key: key.collect(),
+            table,
         });
         Ok((layout, Arc::new(snapshot)))
     }

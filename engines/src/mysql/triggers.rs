@@ -81,12 +81,13 @@ impl Connection {
             tokens.next();
         }
         let (body, place) = (tokens.rest.trim(), next.map(|next| format!("precedes {}", identifier(&next.name))));
+        let end = if tokens.last() == Some(Token::Sign(';')) { "" } else { ";" };
         let create = |name: &str| {
             let (definer, moment, table) =
                 (quoting::account(&trigger.definer), &trigger.moment, identifier(&table.name));
             let (name, place) = (identifier(name), place.as_deref().unwrap_or_default());
             format!(
-                "create definer = {definer} trigger {name} {moment} on {table} for each row {place} {GUARD}\n{body}\n;\nEND IF"
+                "create definer = {definer} trigger {name} {moment} on {table} for each row {place} {GUARD}\n{body}\n{end}\nEND IF"
             )
         };
         let settings = format!("sql_mode = {}, collation_connection = {}", literal(&mode), literal(&collation));

@@ -126,6 +126,8 @@ impl Type {
 
 /// The name of the one type whose empty string may stand for a value that is none of its labels.
 pub const ENUM: &str = "enum";
+/// What stands for that value where the empty string is a label.
+pub const NO_LABEL: &str = "\0";
 
 pub fn put_integer(number: impl itoa::Integer, out: &mut Vec<u8>) {
     out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());

@@ -144,6 +144,7 @@ pub fn of(table: &Table, types: &Types, indexes: &[Index], key: &[String]) -> Ta
         columns: table.attributes.iter().map(|attribute| portable_column(attribute, types)).collect(),
         key: key.to_vec(),
         uniques: uniques.filter(|columns| columns != key).collect(),
+        indexes: Vec::new(),
     }
 }
 

@@ -187,6 +187,10 @@ impl Session for Connection {
             sql += &format!("create schema {schema};");
         }
         sql += &format!("create table {} ({})", quoting::table(name), definition::parts(definition).join(", "));
+        for columns in &definition.indexes {
+            let columns = quoting::joined(columns.iter().map(|name| identifier(name)), ", ");
+            sql += &format!("; create index on {} ({columns})", quoting::table(name));
+        }
         let created = self.run(&sql).await;
         self.run(if trial || created.is_err() { "rollback" } else { "commit" }).await?;
         created

@@ -76,7 +76,7 @@ impl Scan {
         let select = &self.select;
         match selection {
             Selection::All => select.clone(),
-            Selection::Next { after, limit } => {
+            Selection::Next { after, limit, .. } => {
                 let condition = if after.is_some() { self.after_key() } else { "true".into() };
                 let order = joined(self.key.iter().map(|part| part.column.clone()), ", ");
                 format!("{select} where {condition} order by {order} limit {limit}")

@@ -119,6 +119,7 @@ fn postgres_logs_its_own_and_the_target_adds_none(pair: Pair) {
 fn while_the_tables_load(pair: Pair) {
     const REGIONS: u32 = 3000;
     let mut test = sites(pair, false);
+    test.at_target("create index by_depot on shelves (region, depot); create index by_region on drivers (region)");
     let numbers = |count: u32| pair.source.numbers(count.into());
     test.at_source(&format!(
         "insert into regions select n from {};

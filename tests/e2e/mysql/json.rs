@@ -68,8 +68,9 @@ fn partial_updates_are_completed(pair: Pair) {
            update papers set body = json_set(body, '$.list[2]', 7, '$.new', true)"#,
     );
     test.expect(
-        "select json_extract(body, '$.n', '$.\"odd key\"', '$.list', '$.gone', '$.new') from papers",
-        &[r#"[2, "after", [2, 9, 7], true]"#; 2],
+        "select json_extract(body, '$.n'), json_extract(body, '$.\"odd key\"'), json_extract(body, '$.list'),
+             json_extract(body, '$.gone', '$.new') from papers",
+        &[r#"2|"after"|[2, 9, 7]|[true]"#; 2],
     );
     test.expect_same("select id, body from papers order by id");
 }

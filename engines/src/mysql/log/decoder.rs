@@ -17,7 +17,7 @@ use super::events::{self, Begin, Entry, Query};
 use super::rows::RowReader;
 use super::statement::Statement;
 use super::tables::Tables;
-use super::{file_number, gap, place};
+use super::{gap, place};
 use crate::mysql::connection::Connection;
 use crate::mysql::tokens::Tokens;
 use crate::portable::charset;
@@ -83,7 +83,7 @@ impl Decoder {
 
     pub async fn decode(&mut self, event: &mysql_async::binlog::events::Event) -> Result<()> {
         match events::parse(event)? {
-            Entry::Rotate(name) => self.file = file_number(&name),
+            Entry::Rotate(file) => self.file = file,
             Entry::FileStart(time) => self.enter_file(time)?,
             Entry::Begin(begin) => self.begin(begin)?,
             Entry::Query(query) if *query.text == *b"BEGIN" => self.group()?.is_transaction = true,

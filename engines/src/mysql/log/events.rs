@@ -10,6 +10,7 @@ use qrep_common::{Kind, Result};
 
 use super::bookmark::Gtid;
 use super::cursor::{Bits, Cursor, inflate, malformed};
+use super::file_number;
 
 const ARTIFICIAL: u16 = 0x20;
 const IGNORABLE: u16 = 0x80;
@@ -18,8 +19,8 @@ const NO_BACKSLASH_ESCAPES: u64 = 1 << 20;
 const SECOND: Micros = 1_000_000;
 
 pub enum Entry<'a> {
-    /// The events that follow are in the file of this name.
-    Rotate(Cow<'a, str>),
+    /// The events that follow are in the file of this number.
+    Rotate(u64),
     /// The first event of a file, with its time.
     FileStart(u32),
     Begin(Begin),
@@ -139,7 +140,13 @@ pub fn parse(event: &Event) -> Result<Entry<'_>> {
         2 => query(body, flags, 0, false)?,
         18 => query(body, flags, 13, false)?,
         165 => query(body, flags, 0, true)?,
-        4 => Entry::Rotate(String::from_utf8_lossy(body.0.get(8..).ok_or_else(malformed)?)),
+        4 => {
+            // The first of a stream comes before the driver knows whether events end in a checksum.
+            let name = body.0.get(8..).ok_or_else(malformed)?;
+            Entry::Rotate(
+                file_number(&name[..name.len().saturating_sub(4)]).or(file_number(name)).ok_or_else(malformed)?,
+            )
+        }
         15 => Entry::FileStart(header.timestamp()),
         16 => Entry::Commit,
         19 => Entry::TableMap { id: body.little(6)?, description: body.0.get(2..).ok_or_else(malformed)? },

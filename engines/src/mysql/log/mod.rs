@@ -37,8 +37,9 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(60);
 const CANNOT_READ_LOG: u16 = 1236;
 
 /// From a name such as `binlog.000042`.
-pub fn file_number(name: &str) -> u64 {
-    name.rsplit('.').next().and_then(|digits| digits.parse().ok()).unwrap_or_default()
+pub fn file_number(name: &[u8]) -> Option<u64> {
+    let digits = name.rsplit(|byte| *byte == b'.').next().filter(|digits| digits.len() >= 6)?;
+    str::from_utf8(digits).ok()?.parse().ok()
 }
 
 /// Orders transactions by where they begin in the log.

@@ -5,7 +5,7 @@ use qrep_common::Result;
 use super::cursor::{Cursor, inflate, malformed};
 use super::json;
 use super::table_map::Logged;
-use crate::mysql::types::{Type, put_float, put_integer};
+use crate::mysql::types::{NO_LABEL, Type, put_float, put_integer};
 
 /// How many bytes hold so many decimal digits.
 const DIGIT_BYTES: [usize; 10] = [0, 1, 1, 2, 2, 3, 3, 4, 4, 4];
@@ -153,8 +153,10 @@ pub fn put(column: &Logged, input: &mut Cursor<'_>, out: &mut Vec<u8>) -> Result
         Type::Uuid | Type::Inet4 | Type::Inet6 => kind.put_bytes(input.string(width)?, out),
         Type::Enum => {
             // Number 0 is the empty string that stands for a value that was none of the labels.
-            if let Some(at) = (input.little(width)? as usize).checked_sub(1) {
-                out.extend_from_slice(column.labels.get(at).ok_or_else(malformed)?);
+            match (input.little(width)? as usize).checked_sub(1) {
+                Some(at) => out.extend_from_slice(column.labels.get(at).ok_or_else(malformed)?),
+                None if column.labels.iter().any(Vec::is_empty) => out.extend_from_slice(NO_LABEL.as_bytes()),
+                None => {}
             }
         }
         Type::Set => {

@@ -130,7 +130,7 @@ impl Binding {
             _ if text.is_empty() => Some(0),
             _ => text.split(',').try_fold(0, |members, label| Some(members | 1 << place(label)?)),
         };
-        if number.is_none() && text.is_empty() && self.source.name == types::ENUM {
+        if number.is_none() && matches!(text, "" | types::NO_LABEL) && self.source.name == types::ENUM {
             sql.invalid_labels += 1;
             return Some(Parameter::UInt(0));
         }
