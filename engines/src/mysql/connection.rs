@@ -250,6 +250,15 @@ impl Connection {
         started.await.await
     }
 
+    /// Runs the statement for each set of parameters. Only MariaDB takes them all at once.
+    pub async fn execute_for_each(&self, sql: String, parameters: Vec<Parameter>, sets: usize) -> Result<Answer> {
+        let (width, mut parameters) = (parameters.len() / sets, parameters.into_iter());
+        let sets: Vec<Vec<_>> = (0..sets).map(|_| parameters.by_ref().take(width).collect()).collect();
+        let started = self
+            .start(|driver| async { driver.exec_batch(sql, sets).await.map(|()| answer(driver, Vec::new())) }.boxed());
+        started.await.await
+    }
+
     pub async fn records(&self, sql: &str, texts: &[&str]) -> Result<Vec<Record>> {
         let answer = self.execute(sql.into(), texts.iter().map(Parameter::from).collect(), true).await?;
         Ok(answer.rows.into_iter().map(record).collect())

@@ -8,6 +8,7 @@ on_pairs!([mariadb, mysql]:
     decimals_that_would_be_rounded,
     seconds_that_would_be_rounded,
     a_string_that_is_too_long,
+    a_string_that_is_too_long_by_its_spaces,
     spaces_that_char_would_drop,
     a_label_that_the_enum_lacks,
     a_character_that_the_set_lacks,
@@ -30,7 +31,9 @@ fn narrower_target(pair: Pair, [wide, narrow]: [&str; 2], fits: &str, too_much: 
 
 #[track_caller]
 fn stops_until_widened(mut test: Fixture, wide: &str, fits: &str, too_much: &str) {
-    test.at_source(&format!("insert into gauges values (2, '{fits}'), (7304219, '{too_much}')"));
+    test.at_source(&format!(
+        "insert into gauges values (2, '{fits}'), (7304219, '{too_much}'), (7304220, '{fits}'), (7304221, null)"
+    ));
     test.expect_stop(&["gauges", "reading", "7304219", "qrep resume"]);
     test.expect_now("select id from gauges", &["1"]);
 
@@ -50,6 +53,11 @@ fn seconds_that_would_be_rounded(pair: Pair) {
 
 fn a_string_that_is_too_long(pair: Pair) {
     narrower_target(pair, ["varchar(20)", "varchar(4)"], "føür", "seven");
+}
+
+/// Of this, the server gives only a note.
+fn a_string_that_is_too_long_by_its_spaces(pair: Pair) {
+    narrower_target(pair, ["varchar(20)", "varchar(4)"], "ab  ", "ab   ");
 }
 
 fn spaces_that_char_would_drop(pair: Pair) {

@@ -137,6 +137,7 @@ impl Binding {
         let garbled: String = text.chars().map(|c| if c > '\u{ffff}' { '?' } else { c }).collect();
         let is_garbled =
             || garbled != text && garbled.split(',').chain([&*garbled]).any(|label| place(label).is_some());
+        sql.is_singular |= number.is_none();
         number.map(Parameter::UInt).or_else(|| is_garbled().then(|| text.into()))
     }
 

@@ -46,6 +46,10 @@ impl Agent {
     pub async fn new(db: Connection, queue: &str, owner: SessionId) -> Result<Self> {
         // The source has checked its foreign keys, and what they cascade to comes from there.
         db.run(format!("set foreign_key_checks = 0, unique_checks = 1, {MARK_AS_AGENT}")).await?;
+        if db.facts.is_mariadb {
+            // The text of each statement would double the size of the target's log. Not every user may turn that off.
+            let _ = db.run("set binlog_annotate_row_events = 0").await;
+        }
         db.enlist_agent(queue, owner).await?;
         Ok(Self { db, queue: queue.to_owned(), unopened: None, checked: HashSet::new() })
     }

@@ -23,11 +23,10 @@ pub async fn in_batches<'e, 'a>(
     write: impl Fn(&[Edit<'a>]) -> Result<Statement>,
 ) -> Result<Vec<(&'e [Edit<'a>], Answer)>> {
     let (mut answers, mut most_rows) = (Vec::new(), MOST_ROWS);
+    let size = |batch: &[Edit<'_>]| batch.iter().map(|edit| edit.old.0.len().max(edit.new.0.len())).sum::<usize>();
     while !edits.is_empty() {
         let mut count = 1 << edits.len().min(most_rows).ilog2();
-        while count > 1
-            && edits[..count].iter().map(|edit| edit.old.0.len().max(edit.new.0.len())).sum::<usize>() > MOST_BYTES
-        {
+        while count > 1 && size(&edits[..count]) > MOST_BYTES {
             count /= 2;
         }
         let sql = write(&edits[..count])?;
@@ -83,7 +82,19 @@ impl Detail {
     }
 
     pub async fn insert(&self, db: &Connection, step: &Step<'_>) -> Result<Vec<usize>> {
-        in_batches(db, &step.edits, |batch| self.insertion(&self.name, batch.iter().map(|edit| edit.new))).await?;
+        let insertion = |batch: &[Edit<'_>]| {
+            let sql = self.insertion(&self.name, batch.iter().map(|edit| edit.new))?;
+            if !db.facts.is_mariadb || batch.len() == 1 || sql.is_singular || self.writable.is_empty() {
+                return Ok(sql);
+            }
+            // MariaDB's bulk command takes it an eighth less time than a multi-row statement.
+            Ok(Statement {
+                text: self.insertion(&self.name, [batch[0].new].into_iter())?.text,
+                sets: batch.len(),
+                ..sql
+            })
+        };
+        in_batches(db, &step.edits, insertion).await?;
         Ok(Vec::new())
     }
 

@@ -13,8 +13,10 @@ pub struct Statement {
     pub parameters: Vec<Parameter>,
     /// How many values it gives to an enum that are none of its labels. Only a lenient mode stores these.
     pub invalid_labels: usize,
-    /// Its text depends on its values.
+    /// Its text, or the types of its parameters, depend on its values.
     pub is_singular: bool,
+    /// If not 0, the parameters are so many sets, and it runs for each.
+    pub sets: usize,
 }
 
 impl Statement {
@@ -52,7 +54,10 @@ impl Statement {
             db.run(format!("set sql_mode = '{LENIENT_MODE}'")).await?;
         }
         let checked = async {
-            let answer = db.execute(self.text, self.parameters, !self.is_singular).await?;
+            let answer = match self.sets {
+                0 => db.execute(self.text, self.parameters, !self.is_singular).await?,
+                sets => db.execute_for_each(self.text, self.parameters, sets).await?,
+            };
             let mut losses = Vec::new();
             if answer.warnings > 0 {
                 for mut row in db.run("show warnings").await? {
