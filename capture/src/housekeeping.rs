@@ -19,6 +19,7 @@ pub enum Chore {
     Signal(Signal),
     State(Note),
     HeartbeatEvery(Option<u32>),
+    Obstacle(Option<String>),
 }
 
 /// Ends only with an error.
@@ -31,7 +32,7 @@ pub async fn keep_house(
     let mut tick = tokio::time::interval(Duration::from_secs(1));
     tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let (mut interval, mut last_beat) = (None, None::<Instant>);
-    let mut was_blocked = None;
+    let (mut obstacle, mut reported) = (None, None);
     // A run that follows a stop may meet the same fault at once, and must not show green meanwhile.
     let trust_at = Instant::now() + if before == State::Stopped { PROBATION } else { Duration::ZERO };
     loop {
@@ -39,16 +40,17 @@ pub async fn keep_house(
             Some(chore) = chores.recv() => match chore {
                 Chore::Signal(signal) => drop(capture::signal(db, &signal).await?),
                 Chore::State(note) => capture::note_subscription_state(db, &note).await?,
+                Chore::Obstacle(cause) => obstacle = cause,
                 Chore::HeartbeatEvery(seconds) => {
                     interval = seconds.map(|seconds| Duration::from_secs(seconds.into()));
                     tick.reset_immediately();
                 }
             },
             now = tick.tick() => {
-                if Instant::now() >= trust_at && was_blocked != Some(broker.is_blocked()) {
-                    was_blocked = Some(broker.is_blocked());
-                    let (state, cause) = if was_blocked == Some(true) { (State::Waiting, BLOCKED) } else { (State::Active, "") };
-                    capture::set_state(db, state, cause).await?;
+                let cause = if broker.is_blocked() { BLOCKED } else { obstacle.as_deref().unwrap_or_default() };
+                if Instant::now() >= trust_at && reported.as_deref() != Some(cause) {
+                    reported = Some(cause.to_owned());
+                    capture::set_state(db, if cause.is_empty() { State::Active } else { State::Waiting }, cause).await?;
                 }
                 db.tend_published().await?;
                 if interval.is_some_and(|interval| last_beat.is_none_or(|last| now - last >= interval)) {

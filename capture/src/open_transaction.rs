@@ -23,6 +23,8 @@ pub struct OpenTransaction {
     pub touches: Vec<Touch>,
     /// Those of its cascades that go on to further tables.
     pub cascades: Vec<Arc<Relation>>,
+    /// The subscriptions that must load again once it commits.
+    pub reloads: Vec<String>,
 }
 
 impl OpenTransaction {

@@ -76,9 +76,25 @@ fn loading<'a>(routes: &'a Routes, map: &'a str) -> impl Iterator<Item = (&'a St
     on_map.filter_map(|(name, record)| Some((name, record.load.as_ref()?)))
 }
 
+fn has_parents(routes: &Routes, cursor: &LoadCursor, map: &str) -> bool {
+    cursor.orphans.iter().all(|reference| routes.on_map(reference.parent, map).next().is_some())
+}
+
 fn may_sweep(routes: &Routes, map: &str) -> bool {
-    let has_parents = |reference: &Reference<TableId>| routes.on_map(reference.parent, map).next().is_some();
-    loading(routes, map).all(|(_, cursor)| cursor.has_read_all() && cursor.orphans.iter().all(has_parents))
+    loading(routes, map).all(|(_, cursor)| cursor.has_read_all() && has_parents(routes, cursor, map))
+}
+
+/// Why a sweep must wait for a person, if one must.
+pub fn obstacle(routes: &Routes) -> Option<String> {
+    let is_stuck = |record: &&SubscriptionRecord| {
+        record.load.as_ref().is_some_and(|cursor| !has_parents(routes, cursor, &record.definition.queue_map))
+    };
+    let Subscription { source, queue_map, .. } = &routes.subscriptions().values().find(is_stuck)?.definition;
+    Some(format!(
+        "a cascade has reached {} through a table that is not subscribed on queue map {queue_map}. Run its script \
+         again, which names that table",
+        source.name
+    ))
 }
 
 /// Whether the load has nothing to do until other tables have been read or subscribed.

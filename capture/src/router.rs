@@ -129,8 +129,12 @@ impl Router {
             Event::Truncate { transaction, scope, table, part } => {
                 self.enter(transaction).tables.insert(table);
                 for route in &self.routes.of_truncate(table) {
-                    let (shape, before) = (route.encoded.id, Row::default());
-                    self.send(route, &Change { op: Op::Truncate, shape, scope, before, after: Row(&part) });
+                    // Another engine cannot tell which rows a partition held, so it loses all and gets the rest again.
+                    let must_reload = !part.is_empty() && self.queue(route.queue).is_portable;
+                    self.current.1.reloads.extend(must_reload.then(|| route.shape.subscription.clone()));
+                    let (shape, before, after) =
+                        (route.encoded.id, Row::default(), Row(if must_reload { &[] } else { &part }));
+                    self.send(route, &Change { op: Op::Truncate, shape, scope, before, after });
                 }
             }
             Event::Signal { transaction, scope, id, signal } => {
@@ -215,6 +219,7 @@ impl Router {
                 None => drop(load::note_blind_moves(cursor, &touch, &self.limits, |_| {})),
             }
         }
+        notes.extend(take(&mut open.reloads).iter().filter_map(|name| self.reload(name)));
         let mut signals = take(&mut open.signals);
         signals.retain(|(scope, ..)| undone.binary_search(scope).is_err());
         for (_, _, signal) in &signals {
@@ -265,6 +270,17 @@ impl Router {
             load::push_whole(&mut self.packers[queue], open.lane(queue), &route, Op::Truncate, &[]);
         }
         if route.is_watched { self.loads(new) } else { Some((queue, Note::Active { subscription: new.name.clone() })) }
+    }
+
+    /// Its target has been emptied.
+    fn reload(&mut self, name: &str) -> Option<(usize, Note)> {
+        if let Some(mut load) = self.load.take_if(|load| load.definition.name == name) {
+            load.abandon(&mut self.packers[load.queue]);
+        }
+        let subscription = self.routes.subscriptions().get(name)?.definition.clone();
+        self.routes.set_load(name, Some(LoadCursor::default()));
+        self.rerouted(subscription.source.id);
+        self.loads(&subscription)
     }
 
     /// The subscription has begun to load.
@@ -334,6 +350,11 @@ impl Router {
         let load = self.load.as_mut().filter(|load| load.attempt_id() == Some(chunk))?;
         let is_read = load.read(event, &mut self.routes, &mut self.packers[load.queue]);
         is_read.then_some(Signal::Watermark { run: self.run, chunk })
+    }
+
+    /// What holds up a load until a person acts.
+    pub fn obstacle(&self) -> Option<String> {
+        orphans::obstacle(&self.routes)
     }
 
     pub fn second_reading(&self) -> Option<ChunkRequest> {

@@ -140,6 +140,7 @@ impl Pump<'_> {
             tokio::select! {
                 biased;
                 _ = tick.tick() => {
+                    let _ = self.chores.send(Chore::Obstacle(self.router.obstacle()));
                     if self.router.position() != recorded && !self.publisher.is_storing() {
                         recorded = self.router.position();
                         self.store_record().await?;

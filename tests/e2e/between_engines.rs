@@ -11,6 +11,7 @@ on_pairs!([postgres_to_mariadb, postgres_to_mysql]:
     an_infinite_time_stops,
     keys_that_the_targets_collation_merges_stop,
     such_keys_stop_a_load_too,
+    truncating_a_partition_leaves_the_others,
 );
 on_pairs!([mariadb_to_postgres, mysql_to_postgres]: the_usual_types_reach_postgres, nul_in_text_stops, a_zero_date_stops);
 on_pairs!([postgres_to_mariadb, postgres_to_mysql, mariadb_to_postgres, mysql_to_postgres]:
@@ -221,4 +222,22 @@ fn a_missing_target_is_created_with_its_key(pair: Pair) {
 /// Neither dialect has all of the other's collations.
 fn a_missing_target_is_created_in_the_other_dialect(pair: Pair) {
     a_missing_target_is_created_with_its_key(pair);
+}
+
+fn truncating_a_partition_leaves_the_others(pair: Pair) {
+    let mut test = Fixture::between(pair, "");
+    test.at_source(
+        "create table visits (id int primary key) partition by range (id);
+         create table early partition of visits for values from (0) to (10);
+         create table late partition of visits for values from (10) to (20);
+         insert into visits values (1), (2), (11)",
+    );
+    test.at_target("create table visits (id int primary key)");
+    test.replicate(&["visits"]);
+    test.as_backlog(&[
+        "begin; truncate early; insert into visits values (2); commit",
+        "insert into visits values (12)",
+    ]);
+    test.expect("select id from visits order by id", &["2", "11", "12"]);
+    test.expect_no_exceptions();
 }

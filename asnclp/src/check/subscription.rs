@@ -66,6 +66,8 @@ impl Checker<'_> {
         };
         let definition =
             Subscription { name, queue_map, source: examined.table.clone(), target: target.name.clone(), load };
+        let middle = |name| MiddleTable { capture: ends.capture.clone(), name, reached: definition.clone(), span };
+        self.middle_tables.extend(examined.cascades_through.iter().cloned().map(middle));
         let target_steps = match target.exists {
             true => self.connections.db(&ends.apply).target_steps(&target.name).await.at(target.span)?,
             false => Vec::new(),
@@ -84,8 +86,7 @@ impl Checker<'_> {
         }
         self.check_only_writer(ends, &receive_queue, &definition, target.span)?;
         self.prepare_target(&ends.apply, &target, &examined, options).await?;
-        let middle = |name| MiddleTable { capture: ends.capture.clone(), name, reached: definition.clone(), span };
-        self.middle_tables.extend(examined.cascades_through.into_iter().map(middle));
+
         let (ends, description, steps) =
             (ends.clone(), options.description.clone(), [examined.steps, target_steps].concat());
         let new = NewSubscription { ends, definition, receive_queue, description, steps };

@@ -75,7 +75,8 @@ impl Connection {
     pub async fn log_end(&self) -> Result<LogEnd> {
         let is_renamed = !self.facts.is_mariadb && self.facts.version >= [8, 2, 0];
         let mut found = self.one(if is_renamed { "show binary log status" } else { "show master status" }).await?;
-        Ok(LogEnd { file: found.text()?, offset: found.int()?, is_filtered: found.text()? + &found.text()? != "" })
+        let (file, offset, filters) = (found.text()?, found.int()?, [found.text()?, found.text()?]);
+        Ok(LogEnd { file, offset, is_filtered: filters.iter().any(|databases| !databases.is_empty()) })
     }
 
     pub async fn check_settings(&self, side: Side) -> Result<()> {

@@ -22,7 +22,7 @@ pub struct Trigger {
     pub is_guarded: bool,
 }
 
-/// All of the body must be in the first branch of the guard.
+/// The guard must open the body, and an `END IF` close it.
 fn is_guarded(body: &str) -> bool {
     let mut tokens = Tokens::new(body, true);
     if !Tokens::new(GUARD, true)

@@ -1,6 +1,6 @@
 //! InnoDB logs no row that a foreign key's action changes, so qrep repeats the source's actions at the target.
 
-use qrep_deploy::{Engine, Pair};
+use qrep_deploy::{Engine, Pair, Role};
 
 use crate::fixture::{Fixture, OrFail};
 
@@ -11,6 +11,8 @@ on_pairs!([mariadb, mysql, mariadb_to_postgres, mysql_to_postgres]:
 );
 on_pairs!([mariadb, mysql, mariadb_to_postgres]: from_a_parent_that_is_not_subscribed);
 on_pairs!([mariadb, mysql]: the_middle_table_must_be_on_the_same_queue_map);
+on_pairs!([mariadb]: a_key_that_is_dropped_later_has_still_cascaded, a_new_middle_table_is_asked_for);
+on_pairs!([mariadb, mariadb_to_postgres]: branches_go_while_a_tree_loads);
 on_pairs!([postgres_to_mariadb, postgres_to_mysql]: postgres_logs_its_own_and_the_target_adds_none);
 
 /// A new id for a region reaches the shelves through the depots' key.
@@ -164,4 +166,51 @@ fn the_middle_table_must_be_on_the_same_queue_map(pair: Pair) {
     test.start_and_settle();
     test.at_source("delete from regions where id < 4");
     test.expect(SHELVES, &["41|4|1", "99|1|NULL"]);
+}
+
+/// By the time that the log is read, the catalog no longer has the key.
+fn a_key_that_is_dropped_later_has_still_cascaded(pair: Pair) {
+    let mut test = sites(pair, false);
+    test.at_source(ROWS);
+    test.replicate(&["drivers"]);
+    test.stop(Role::Capture).or_fail();
+    test.at_source(
+        "delete from regions where id = 1;
+         alter table drivers drop foreign key drivers_ibfk_1;
+         delete from regions where id = 2",
+    );
+    test.start(Role::Capture, &[]).or_fail();
+    test.expect("select * from drivers order by id", &["1|NULL", "2|2", "3|3", "4|4"]);
+}
+
+fn a_new_middle_table_is_asked_for(pair: Pair) {
+    let mut test = sites(pair, false);
+    test.at_source(ROWS);
+    test.at_source("alter table depots drop foreign key depots_ibfk_1");
+    test.replicate(&["shelves"]);
+    test.at_source(
+        "alter table depots add foreign key (region) references regions (id) on delete cascade;
+         delete from regions where id < 4",
+    );
+    test.expect_unhealthy_soon(&["cascade", "shelves", "not subscribed"]);
+    test.replicate(&["depots"]);
+    test.expect(SHELVES, &["41|4|1", "99|1|NULL"]);
+}
+
+/// Children come before their parents in the key's order, so a cascade meets rows that have yet to load.
+fn branches_go_while_a_tree_loads(pair: Pair) {
+    const BRANCHES: u32 = 3000;
+    let mut test = sites(pair, false);
+    test.at_target("create index by_boss on staff (boss)");
+    let numbers = pair.source.numbers(BRANCHES.into());
+    test.at_source(&format!("insert into staff select 3 * {BRANCHES} + n, null from {numbers}"));
+    for level in [2, 1, 0] {
+        test.at_source(&format!(
+            "insert into staff select {level} * {BRANCHES} + n, ({level} + 1) * {BRANCHES} + n from {numbers}"
+        ));
+    }
+    let writer = test.keep_writing(|n| format!("delete from staff where id = {}", 3 * BRANCHES + n * 2 % BRANCHES));
+    test.replicate(&["staff"]);
+    writer.stop().or_fail();
+    test.expect_same("select * from staff order by id");
 }

@@ -55,24 +55,23 @@ fn string<'a>(input: &mut Cursor<'a>) -> Result<&'a [u8]> {
 /// A value of one of the server's column types.
 fn put_opaque(input: &mut Cursor<'_>, out: &mut Vec<u8>) -> Result<()> {
     let (code, mut value) = (input.byte()?, Cursor(string(input)?));
-    let time = match code {
+    let mut text = Vec::new();
+    match code {
         246 => {
             let (digits, scale) = (value.byte()?, value.byte()?);
             return put_decimal(&mut value, digits, scale, out);
         }
-        10 => Type::Date,
-        11 => Type::Time(6),
-        7 | 12 => Type::DateTime(6),
-        253 => return Ok(put_string(value.0, out)),
+        10 => put_packed(Type::Date, value.little(8)? as i64, &mut text),
+        11 => put_packed(Type::Time(6), value.little(8)? as i64, &mut text),
+        7 | 12 => put_packed(Type::DateTime(6), value.little(8)? as i64, &mut text),
+        253 => text.extend_from_slice(value.0),
         _ => {
             let encoded = BASE64_STANDARD.encode(value.0);
             let lines: Vec<_> = encoded.as_bytes().chunks(76).collect();
-            return Ok(put_string(&[format!("base64:type{code}:").into_bytes(), lines.join(&b'\n')].concat(), out));
+            text = [format!("base64:type{code}:").into_bytes(), lines.join(&b'\n')].concat();
         }
-    };
-    out.push(b'"');
-    put_packed(time, value.little(8)? as i64, out);
-    out.push(b'"');
+    }
+    put_string(&text, out);
     Ok(())
 }
 

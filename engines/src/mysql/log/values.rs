@@ -83,7 +83,7 @@ fn packed(input: &mut Cursor<'_>, bytes: usize, scale: u8) -> Result<i64> {
     let number = input.big(bytes + fraction_bytes)?.wrapping_sub(1 << (8 * (bytes + fraction_bytes) - 1)) as i64;
     let (whole, fraction) =
         (number.unsigned_abs() >> (8 * fraction_bytes), number.unsigned_abs() % (1 << (8 * fraction_bytes)));
-    Ok(number.signum().wrapping_mul((whole << 24 | fraction * 100u64.pow(3 - fraction_bytes as u32)) as i64))
+    Ok(number.signum().wrapping_mul(((whole << 24) | (fraction * 100u64.pow(3 - fraction_bytes as u32))) as i64))
 }
 
 /// In the Gregorian calendar, whose years here begin in March so that a leap day ends them.

@@ -105,12 +105,6 @@ impl Writer for Agent {
                 Op::Delete if step.table.shape.layout.key.is_empty() => table.delete_keyless(db, step).await?,
                 Op::Delete => table.delete(db, step).await?,
                 Op::Cascade => table.cascade(db, step).await?,
-                Op::Truncate if step.edits.iter().any(|edit| !edit.new.is_empty()) => {
-                    let remedy = "Subscribe each partition to a table of its own";
-                    return Err(db.refuse(format_args!(
-                        "the source truncated one partition, whose rows cannot be told here. {remedy}"
-                    )));
-                }
                 // TRUNCATE would commit by itself.
                 Op::Truncate => db.run(format!("delete from {}", table.name)).await.map(|_| Vec::new())?,
             });
