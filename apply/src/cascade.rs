@@ -44,7 +44,11 @@ pub async fn repeat(writer: &mut dyn Writer, step: &Step<'_>, clears: bool) -> R
         }
         let edits: Vec<_> = edits.iter().map(|(old, new)| Edit { old: Row(old), new: Row(new) }).collect();
         let names_a_parent = |new: Row<'_>| !new.is_empty() && { new }.all(|cell| cell != Cell::Null);
-        if clears && table.shape.loading && names_a_parent(edits[0].new) && edits[0].new != edits[0].old {
+        if clears
+            && table.shape.loading
+            && names_a_parent(edits[0].new)
+            && !edits[0].new.0.eq_ignore_ascii_case(edits[0].old.0)
+        {
             writer
                 .write(&[Step { table, op: Op::Cascade, edits: vec![Edit { old: edits[0].new, new: Row::default() }] }])
                 .await?;

@@ -227,7 +227,7 @@ impl Router {
                 Signal::StartQueue(map) => self.start_queue(map),
                 Signal::Start(subscription) => notes.extend(self.start(subscription, &mut open)),
                 Signal::Watermark { run, chunk } if *run == self.run => notes.extend(self.watermark(*chunk, commit)),
-                Signal::Watermark { .. } | Signal::Heartbeat | Signal::Marker => {}
+                Signal::ForeignKeys(_) | Signal::Watermark { .. } | Signal::Heartbeat | Signal::Marker => {}
             }
         }
         for (queue, packer) in self.packers.iter_mut().enumerate() {

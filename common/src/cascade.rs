@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::portable::Likeness;
 use crate::shape::TableName;
 
 /// What happens to a child when its parent goes or changes its key.
@@ -16,14 +17,15 @@ pub enum Action {
 /// `T` names a table: at the source by its id, and at the target by its name.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reference<T> {
+    pub name: String,
     pub parent: T,
     pub child: T,
     pub parent_columns: Vec<String>,
     pub child_columns: Vec<String>,
     pub on_delete: Action,
     pub on_update: Action,
-    /// A child's text may differ from its parent's in letter case.
-    pub ignores_case: bool,
+    /// How each of a child's values may differ from its parent's.
+    pub likeness: Vec<Likeness>,
 }
 
 /// Where a cascade goes on at the target.
@@ -43,9 +45,18 @@ pub struct Match {
 
 impl<T> Reference<T> {
     pub fn between<U>(&self, parent: U, child: U) -> Reference<U> {
-        let Self { on_delete, on_update, ignores_case, .. } = *self;
+        let (name, likeness, Self { on_delete, on_update, .. }) = (self.name.clone(), self.likeness.clone(), self);
         let (parent_columns, child_columns) = (self.parent_columns.clone(), self.child_columns.clone());
-        Reference { parent, child, parent_columns, child_columns, on_delete, on_update, ignores_case }
+        Reference {
+            name,
+            parent,
+            child,
+            parent_columns,
+            child_columns,
+            on_delete: *on_delete,
+            on_update: *on_update,
+            likeness,
+        }
     }
 
     /// What the children undergo when parents are deleted (`None`) or have these columns changed.

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::cascade::Reference;
 use crate::shape::TableName;
 
 pub const DEFAULT_CONTROL_SCHEMA: &str = "asn";
@@ -60,6 +61,8 @@ pub struct Subscription {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Signal {
     StartQueue(QueueMap),
+    /// The foreign keys of a table that is about to start, and of those above it, as they are here in the log.
+    ForeignKeys(Vec<(TableName, Vec<Reference<TableName>>)>),
     Start(Subscription),
     /// Proves the whole path from the log to the target while tables are idle.
     Heartbeat,
@@ -76,6 +79,7 @@ impl Signal {
     pub fn subtype(&self) -> &'static str {
         match self {
             Signal::StartQueue(_) => "STARTQ",
+            Signal::ForeignKeys(_) => "FOREIGNKEYS",
             Signal::Start(_) => "CAPSTART",
             Signal::Heartbeat => "HEARTBEAT",
             Signal::Marker => "MARKER",

@@ -51,8 +51,25 @@ pub enum Encoding {
 pub struct Portable {
     pub class: Class,
     pub encoding: Encoding,
-    /// The source holds two texts equal that differ in letter case.
+    pub likeness: Likeness,
+}
+
+/// The differences between two texts that a collation passes over.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Likeness {
     pub ignores_case: bool,
+    pub ignores_accents: bool,
+    /// Spaces at the end.
+    pub ignores_padding: bool,
+}
+
+impl Likeness {
+    /// Whether it passes over all that `other` does.
+    pub fn includes(self, other: Self) -> bool {
+        self.ignores_case >= other.ignores_case
+            && self.ignores_accents >= other.ignores_accents
+            && self.ignores_padding >= other.ignores_padding
+    }
 }
 
 impl Class {

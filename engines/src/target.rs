@@ -111,9 +111,10 @@ pub async fn describe(db: &dyn Session, shape: Shape) -> Result<TargetTable> {
     for reference in &references {
         let mut layout = db.own_layout(&reference.parent, &reference.parent_columns).await?;
         let mut parent_columns = Vec::new();
-        for (column, name) in layout.columns.iter_mut().zip(&reference.child_columns) {
+        for (at, (column, name)) in layout.columns.iter_mut().zip(&reference.child_columns).enumerate() {
             parent_columns.push(std::mem::replace(&mut column.name, name.clone()));
-            column.kind.portable.ignores_case = reference.ignores_case;
+            // The source's collation decides which rows are children, and not the parent's at the target.
+            column.kind.portable.likeness = reference.likeness.get(at).copied().unwrap_or_default();
         }
         let (target, loading) = (reference.child.clone(), loading.contains(&reference.child));
         let child = db

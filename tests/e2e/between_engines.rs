@@ -12,6 +12,7 @@ on_pairs!([postgres_to_mariadb, postgres_to_mysql]:
     keys_that_the_targets_collation_merges_stop,
     such_keys_stop_a_load_too,
     truncating_a_partition_leaves_the_others,
+    a_wide_table_is_created,
 );
 on_pairs!([mariadb_to_postgres, mysql_to_postgres]: the_usual_types_reach_postgres, nul_in_text_stops, a_zero_date_stops);
 on_pairs!([postgres_to_mariadb, postgres_to_mysql, mariadb_to_postgres, mysql_to_postgres]:
@@ -240,4 +241,17 @@ fn truncating_a_partition_leaves_the_others(pair: Pair) {
     ]);
     test.expect("select id from visits order by id", &["2", "11", "12"]);
     test.expect_no_exceptions();
+}
+
+/// As `varchar`, these columns would not fit a row, and neither a document nor a long text fits an index.
+fn a_wide_table_is_created(pair: Pair) {
+    let mut test = Fixture::between(pair, "");
+    let columns: String = (0..80).map(|n| format!(", c{n} varchar({})", if n < 60 { 50 } else { 255 })).collect();
+    test.at_source(&format!(
+        "create table forms (id int primary key, answers jsonb unique, essay text unique {columns});
+         insert into forms (id, answers, essay, c79) values (1, '[]', repeat('x', 2000), 'last')"
+    ));
+    test.expect_script("CREATE QSUB USING REPLQMAP A_TO_B (forms);", 0, &[]);
+    test.start_both().or_fail();
+    test.expect("select length(essay), c79 from forms", &["2000|last"]);
 }

@@ -118,6 +118,13 @@ impl Checker<'_> {
                 span,
                 format!("server {server} has no table {name}. Create it, or leave out EXIST to have it created"),
             ),
+            None if !source.computed.is_empty() && source.layout.family != self.connections.db(place).family() => {
+                let cause = format!("the source computes column {} and does not send it", source.computed[0]);
+                refuse(
+                    span,
+                    format!("cannot create {name}: {cause}. Create the table, with that as a generated column"),
+                )
+            }
             None => {
                 let definition = source.definition.clone();
                 let tried = self.connections.db(place).create_table(name, &definition, true).await;

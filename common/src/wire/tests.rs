@@ -5,7 +5,7 @@ use super::*;
 use crate::cascade::{Action, Match, Onward, Reference};
 use crate::change::{Change, Op};
 use crate::definition::{Load, QueueMap, SourceTable, Subscription};
-use crate::portable::{Class, Encoding, Portable};
+use crate::portable::{Class, Encoding, Likeness, Portable};
 use crate::position::{Commit, MessageId, Position};
 use crate::row::{self, Cell, Row};
 use crate::shape::{Column, ColumnType, Layout, Link, Shape, TableName};
@@ -82,8 +82,10 @@ fn table() -> TableName {
     TableName { schema: "s".into(), name: "t".into() }
 }
 
+const LIKENESS: Likeness = Likeness { ignores_case: true, ignores_accents: false, ignores_padding: true };
+
 fn column() -> Column {
-    let portable = Portable { class: Class::Integer(32), encoding: Encoding::Charset("c".into()), ignores_case: true };
+    let portable = Portable { class: Class::Integer(32), encoding: Encoding::Charset("c".into()), likeness: LIKENESS };
     let kind = ColumnType { name: "integer".into(), modifier: -1, structure: "int4".into(), as_text: false, portable };
     Column { name: "id".into(), kind }
 }
@@ -91,7 +93,16 @@ fn column() -> Column {
 fn reference() -> Reference<u64> {
     let (parent_columns, child_columns) = (vec!["p".into()], vec!["c".into()]);
     let (on_delete, on_update) = (Action::Cascade, Action::SetNull);
-    Reference { parent: 7, child: 8, parent_columns, child_columns, on_delete, on_update, ignores_case: false }
+    Reference {
+        name: "k".into(),
+        parent: 7,
+        child: 8,
+        parent_columns,
+        child_columns,
+        on_delete,
+        on_update,
+        likeness: vec![LIKENESS],
+    }
 }
 
 fn shape() -> Shape {
@@ -179,13 +190,13 @@ fn golden() -> [(Value, &'static str); 6] {
     [
         (
             transactions(1),
-            "01fb0a84d700000074000000744d02fb2c0102fb2b01fd0002000001000000fd00803c3048140c0001fd37bfd092b25931fc\
-             4403737562017301740001660102696407696e74656765720104696e74340001200201630101000109010100010101017301\
-             7401730174010170010163010200010173017403000161010162020500000000b1000000b1000000010000020000060a2418\
-             1e40000000009d49000000000000000300000004000000000000000d0000000176fffffffffffffffe550000000000000003\
-             000000040000000d0000000d0000000176fffffffffffffffe0000000176fffffffffffffffe440000000000000003000000\
-             040000000d000000000000000176fffffffffffffffe54000000000000000300000004000000000000000043000000000000\
-             0003000000040000000000000000",
+            "0136c82aa30000007b0000007b4d02fb2c0102fb2b01fd0002000001000000fd00803c3048140c0001fd04739bdfeb87ec43\
+             4b03737562017301740001660102696407696e74656765720104696e74340001200201630100010100010901010001010101\
+             6b0173017401730174010170010163010201010001010173017403000161010162020500000000b1000000b1000000010000\
+             020000060a24181e40000000009d49000000000000000300000004000000000000000d0000000176fffffffffffffffe5500\
+             00000000000003000000040000000d0000000d0000000176fffffffffffffffe0000000176fffffffffffffffe4400000000\
+             00000003000000040000000d000000000000000176fffffffffffffffe540000000000000003000000040000000000000000\
+             430000000000000003000000040000000000000000",
         ),
         (
             Value::Message(head(Content::Part(1)), "any bytes".into()),
@@ -204,10 +215,11 @@ fn golden() -> [(Value, &'static str); 6] {
         ),
         (
             restart_record(1),
-            "01825bf164000000b6000000b64d0206fd0003000001000000046d61726bfd0002000001000000fd00803c3048140c000103\
+            "012e5c4d16000000bd000000bd4d0206fd0003000001000000046d61726bfd0002000001000000fd00803c3048140c000103\
              6d6170036f757402696e05fb00040102fb2c010301610161036d617008017301740102696401730174000001620162036d61\
              7008017301740102696401730174010001630163036d61700801730174010269640173017402010102696407696e74656765\
-             720104696e74340001200201630101016b0101056b657920300101016301760001070801017001016301020000",
+             720104696e743400012002016301000101016b0101056b657920300101016301760001016b07080101700101630102010100\
+             0100",
         ),
         (done([0x1_0000_0200, 0x1_0000_0230, 0x1_0000_1000]), "01d201c7580000000e0000000e03fd000200000100000030fbd00d"),
     ]

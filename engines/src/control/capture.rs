@@ -64,7 +64,7 @@ async fn insert_signal(db: &dyn Sql, signal: &Signal) -> Result<u64> {
     let id = db.insert_numbered(sql, &[signal.subtype().into(), (&input).into()], "signal_id").await?;
     match signal {
         Signal::StartQueue(_) | Signal::Start(_) => {}
-        Signal::Heartbeat | Signal::Marker | Signal::Watermark { .. } => {
+        Signal::ForeignKeys(_) | Signal::Heartbeat | Signal::Marker | Signal::Watermark { .. } => {
             run(db, "delete from {asn}.ibmqrep_signal where signal_id = $1", &[id.into()]).await?;
         }
     }

@@ -3,6 +3,7 @@
 use hashbrown::HashMap;
 use qrep_common::Result;
 use qrep_common::definition::TableId;
+use qrep_common::portable::Likeness;
 use qrep_common::shape::{Column, Layout, TableName};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -16,6 +17,24 @@ use crate::target::positions;
 pub struct Collation {
     pub name: String,
     pub charset: String,
+}
+
+impl Collation {
+    /// It follows no language's own alphabet.
+    pub fn is_neutral(&self) -> bool {
+        let family = self.name.split_once('_').map_or("", |(_, family)| family);
+        ["general", "unicode", "0900", "uca1400_a", "uca1400_nopad"].iter().any(|neutral| family.starts_with(neutral))
+    }
+
+    pub fn likeness(&self) -> Likeness {
+        let (name, ignores_case) = (&self.name, self.name.ends_with("_ci"));
+        let may_ignore_accents = name.contains("_ai_") || ignores_case && !name.contains("_as_");
+        Likeness {
+            ignores_case,
+            ignores_accents: may_ignore_accents && self.is_neutral() && self.charset.starts_with('u'),
+            ignores_padding: !name.contains("nopad") && !name.contains("0900"),
+        }
+    }
 }
 
 /// By id, and without `binary`.
@@ -87,7 +106,7 @@ fn parse_type(name: &str, declared: &str, [bytes, digits, scale, fraction]: [u64
         "year" => Type::Year,
         "decimal" => Type::Decimal { digits: digits as u8, scale: scale as u8 },
         "float" => Type::Float,
-        "double" => Type::Double,
+        "double" => Type::Double(declared.contains(',').then_some(scale as u8)),
         "bit" => Type::Bit(digits as u8),
         "date" => Type::Date,
         "time" => Type::Time(fraction as u8),

@@ -39,7 +39,7 @@ pub const RAW_STRINGS: &str = "set names binary, character_set_results = null";
 
 const PINNED_SETTINGS: &str = "time_zone = '+00:00', autocommit = 1, completion_type = 0, lc_messages = 'en_US',
     sql_safe_updates = 0, sql_big_selects = 1, sql_auto_is_null = 0, sql_notes = 1, sql_quote_show_create = 1,
-    sql_select_limit = 18446744073709551615, max_error_count = 65535, max_sort_length = 4096,
+    sql_select_limit = 18446744073709551615,  max_sort_length = 4096,
     wait_timeout = 60, net_write_timeout = 86400";
 const MYSQL_SETTINGS: &str = "max_execution_time = 0, range_optimizer_max_mem_size = 0";
 const MARIADB_SETTINGS: &str =

@@ -17,7 +17,8 @@ use crate::sql_text::joined;
 const LONGEST_KEY_BYTES: u32 = 3072;
 /// The most that any other part of a key takes.
 const OTHER_KEY_PART_BYTES: u32 = 144;
-/// Longer strings are kept outside the row, whose size is limited.
+/// What the strings of a row may take together, short of being kept outside it. InnoDB allows some 8,000 bytes.
+const MOST_INLINE_BYTES: u32 = 6000;
 const LONGEST_INLINE: u32 = 255;
 
 /// The type that holds the most values of a class.
@@ -43,17 +44,31 @@ pub fn type_for(class: Class) -> &'static str {
     }
 }
 
+fn is_string(column: &ColumnDefinition) -> bool {
+    matches!(column.class, Class::Text | Class::Other | Class::Bytes)
+}
+
+/// How many bytes each string in the key may take.
+fn share_of_key(table: &TableDefinition, key: &[String]) -> u32 {
+    let strings = table.columns.iter().filter(|own| is_string(own) && key.contains(&own.name)).count().max(1) as u32;
+    LONGEST_KEY_BYTES.saturating_sub(OTHER_KEY_PART_BYTES * (key.len() as u32).saturating_sub(strings)) / strings
+}
+
+/// Whether an index on these columns leaves them wide enough for every value.
+fn can_index(table: &TableDefinition, key: &[String]) -> bool {
+    let fits = |column: &ColumnDefinition| column.length.is_some_and(|length| length <= share_of_key(table, key) / 4);
+    let mut columns = table.columns.iter().filter(|column| key.contains(&column.name));
+    columns.all(|column| column.class != Class::Json && (!is_string(column) || fits(column)))
+}
+
 fn declared(column: &ColumnDefinition, table: &TableDefinition) -> String {
     let keys = table.uniques.iter().chain(&table.indexes).chain([&table.key]).filter(|key| key.contains(&column.name));
-    let share = keys.map(|key| {
-        let is_string = |own: &&ColumnDefinition| type_for(own.class).starts_with("long") && key.contains(&own.name);
-        let strings = table.columns.iter().filter(is_string).count().max(1) as u32;
-        LONGEST_KEY_BYTES.saturating_sub(OTHER_KEY_PART_BYTES * (key.len() as u32 - strings)) / strings
-    });
-    let (share, scale) = (share.min(), column.scale);
+    let (share, scale) = (keys.map(|key| share_of_key(table, key)).min(), column.scale);
+    let lengths = table.columns.iter().filter(|own| is_string(own)).filter_map(|own| own.length);
+    let has_room = 4 * lengths.filter(|length| *length <= LONGEST_INLINE).sum::<u32>() <= MOST_INLINE_BYTES;
     let string = |name: &str, bytes_each: u32| match (column.length.filter(|length| *length > 0), share) {
         (length, Some(share)) => format!("{name}({})", length.unwrap_or(u32::MAX).min(share / bytes_each)),
-        (Some(length @ ..=LONGEST_INLINE), None) => format!("{name}({length})"),
+        (Some(length @ ..=LONGEST_INLINE), None) if has_room => format!("{name}({length})"),
         _ => type_for(column.class).into(),
     };
     match (column.class, column.length) {
@@ -122,8 +137,12 @@ impl Connection {
             .into_iter()
             .filter(foreign_keys::cascades)
             .map(|key| key.child_columns);
+        // The server garbles some labels and binary defaults when it prints them.
+        let has_binary_default = lines.0.lines().any(|part| part.contains("binary(") && part.contains(" DEFAULT '"));
+        let is_garbled =
+            has_binary_default || table.attributes.iter().flat_map(|own| &own.labels).any(|label| label.contains('?'));
         Ok(TableDefinition {
-            dialect: self.dialect(),
+            dialect: if is_garbled { "" } else { self.dialect() },
             parts: parts.map(str::to_owned).collect(),
             options: options.collect::<Vec<_>>().join(" "),
             columns: table.attributes.iter().map(portable_column).collect(),
@@ -169,6 +188,10 @@ impl Connection {
             return Err(self.refuse(format_args!("the name {name} is longer than 64 characters")));
         }
         self.require(&["CREATE"], Some(name)).await?;
+        let own = TableName { schema: self.address.database.clone(), name: String::new() };
+        self.require(&["CREATE TEMPORARY TABLES"], Some(&own)).await?;
+        let uniques = definition.uniques.iter().filter(|key| can_index(definition, key)).cloned().collect();
+        let definition = &TableDefinition { uniques, ..definition.clone() };
         let mut parts = definition.parts_for(self.dialect(), identifier, |column| declared(column, definition));
         for columns in definition.indexes.iter().filter(|_| definition.dialect != self.dialect()) {
             parts.push(format!("index ({})", joined(columns.iter().map(|name| identifier(name)), ", ")));

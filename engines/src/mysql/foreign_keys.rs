@@ -19,33 +19,29 @@ const CHILDREN_KEPT_FOR: Duration = Duration::from_secs(10);
 /// For each schema: when it was read, and its tables with their parents.
 pub type Children = BTreeMap<String, (Instant, Vec<(TableName, TableName)>)>;
 
+/// Reads what follows `FOREIGN KEY`. `name` is the constraint's, if it was given one.
+pub fn parse_one(tokens: &mut Tokens<'_>, child: &TableName, name: Option<String>) -> Option<ForeignKey> {
+    tokens.find(|token| *token == Token::Sign('('));
+    let child_columns = tokens.names_in_parentheses();
+    let parent = tokens.eat("references").then(|| tokens.table(&child.schema))??;
+    let parent_columns = tokens.names_in_parentheses();
+    let mut actions = [Action::Nothing; 2];
+    while !tokens.peek().is_none_or(|next| matches!(next, Token::Sign(_))) {
+        match ["on delete", "on update"].iter().position(|event| tokens.eat(event)) {
+            Some(event) if tokens.eat("cascade") => actions[event] = Action::Cascade,
+            Some(event) if tokens.eat("set null") => actions[event] = Action::SetNull,
+            _ => drop(tokens.next()),
+        }
+    }
+    let (name, child, [on_delete, on_update]) = (name.unwrap_or_default(), child.clone(), actions);
+    Some(Reference { name, parent, child, parent_columns, child_columns, on_delete, on_update, likeness: Vec::new() })
+}
+
 fn parse(child: &TableName, statement: &str) -> Vec<ForeignKey> {
     let (mut tokens, mut found) = (Tokens::new(statement, true), Vec::new());
-    while tokens.pass("foreign key") {
-        let child_columns = tokens.names_in_parentheses();
-        let Some(parent) = tokens.eat("references").then(|| tokens.table(&child.schema)).flatten() else { continue };
-        let parent_columns = tokens.names_in_parentheses();
-        let [on_delete, on_update] = ["on delete", "on update"].map(|event| match tokens.eat(event) {
-            true if tokens.eat("cascade") => Action::Cascade,
-            true if tokens.eat("set null") => Action::SetNull,
-            true => {
-                while !tokens.peek().is_none_or(|next| next.is("on") || matches!(next, Token::Sign(_))) {
-                    tokens.next();
-                }
-                Action::Nothing
-            }
-            false => Action::Nothing,
-        });
-        let child = child.clone();
-        found.push(Reference {
-            parent,
-            child,
-            parent_columns,
-            child_columns,
-            on_delete,
-            on_update,
-            ignores_case: false,
-        });
+    while tokens.pass("constraint") {
+        let name = tokens.name();
+        found.extend(tokens.eat("foreign key").then(|| parse_one(&mut tokens, child, name)).flatten());
     }
     found
 }
@@ -119,16 +115,26 @@ impl Connection {
     /// Those of which it is the child. The catalog's own views hide them from a user who may only read the table.
     pub async fn foreign_keys(&self, child: &TableName) -> Result<Vec<ForeignKey>> {
         let mut keys = parse(child, &self.create_statement(child).await?);
-        if keys.iter().any(cascades) {
-            let table = self.table_named(child).await?;
-            let ignores_case =
-                |name: &String| table.attribute(name).is_some_and(|found| found.column().kind.portable.ignores_case);
-            keys.iter_mut().for_each(|key| key.ignores_case = key.child_columns.iter().any(ignores_case));
-        }
-        Ok(keys)
+        self.add_likeness(child, &mut keys).await.map(|()| keys)
     }
 
-    /// Adds the foreign keys of the `tables` that `known` lacks, and of every table whose cascades may reach them.
+    /// For those of the child's keys that lack it.
+    pub async fn add_likeness(&self, child: &TableName, keys: &mut [ForeignKey]) -> Result<()> {
+        let is_lacking = |key: &ForeignKey| cascades(key) && key.likeness.is_empty();
+        if keys.iter().any(is_lacking)
+            && let Some(table) = self.table(child).await?
+        {
+            let of = |name: String| table.attributes.iter().find(|own| own.name.eq_ignore_ascii_case(&name));
+            let likeness = |name| of(name).map(|found| found.column().kind.portable.likeness).unwrap_or_default();
+            for key in keys.iter_mut().filter(|key| is_lacking(key)) {
+                key.likeness = key.child_columns.iter().cloned().map(likeness).collect();
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds the foreign keys of the `tables` that `known` lacks, and of every table whose cascades may reach them,
+    /// and drops those of all others.
     pub async fn learn_foreign_keys(
         &self,
         known: &mut BTreeMap<TableName, Vec<ForeignKey>>,

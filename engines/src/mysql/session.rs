@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use qrep_common::definition::{START_OVER, SourceTable};
+use qrep_common::definition::{START_OVER, Signal, SourceTable};
 use qrep_common::position::{Micros, Position};
 use qrep_common::shape::{Layout, Shape, TableName};
 use qrep_common::{Kind, Result};
@@ -188,9 +188,12 @@ impl Session for Connection {
         self.examine(table).await
     }
 
-    /// The log holds every table, and each transaction in one piece.
-    async fn publish(&self, _: &SourceTable) -> Result<()> {
-        self.check_log_settings().await
+    /// The log holds every table, and each transaction in one piece. It lacks only the foreign keys.
+    async fn publish(&self, table: &SourceTable) -> Result<()> {
+        self.check_log_settings().await?;
+        let mut keys = Default::default();
+        self.learn_foreign_keys(&mut keys, vec![table.name.clone()]).await?;
+        capture::signal(self, &Signal::ForeignKeys(keys.into_iter().collect())).await.map(drop)
     }
 
     /// A partition's changes are logged as its table's.
@@ -205,7 +208,7 @@ impl Session for Connection {
         };
         let steps: Vec<_> = unguarded.map(|trigger| step(identifier(&trigger.name))).collect();
         if !steps.is_empty() {
-            self.require(&["LOCK TABLES"], Some(table)).await?;
+            self.check_may_guard(table).await?;
         }
         Ok(steps)
     }

@@ -104,6 +104,11 @@ impl<'a> Tokens<'a> {
         true
     }
 
+    /// Takes any one token.
+    pub fn name(&mut self) -> Option<String> {
+        self.next()?.name().map(str::to_owned)
+    }
+
     /// Takes a name of one or two parts, or else any one token. `schema` is that of a bare name.
     pub fn table(&mut self, schema: &str) -> Option<TableName> {
         let first = self.next()?.name()?.to_owned();

@@ -22,16 +22,10 @@ pub struct Trigger {
     pub is_guarded: bool,
 }
 
-/// The guard must open the body, and an `END IF` close it.
+/// The guard must open the body, and an `END IF` close it. The catalog garbles the strings between them.
 fn is_guarded(body: &str) -> bool {
-    let mut tokens = Tokens::new(body, true);
-    if !Tokens::new(GUARD, true)
-        .all(|wanted| tokens.next().is_some_and(|token| token.name().map_or(token == wanted, |name| wanted.is(name))))
-    {
-        return false;
-    }
-    let rest: Vec<Token> = tokens.filter(|token| *token != Token::Sign(';')).collect();
-    matches!(&rest[..], [.., end, last] if end.is("end") && last.is("if"))
+    let words = body.to_uppercase().split_whitespace().collect::<Vec<_>>().join(" ");
+    words.starts_with(&GUARD.to_uppercase()) && words.trim_end_matches([';', ' ']).ends_with("END IF")
 }
 
 impl Connection {
@@ -46,6 +40,18 @@ impl Connection {
             Ok(Trigger { name, moment, definer: row.text()?, is_guarded: is_guarded(&row.text()?) })
         };
         found.into_iter().map(read).collect()
+    }
+
+    /// Fails, with the remedy, unless the user may replace the table's triggers.
+    pub async fn check_may_guard(&self, table: &TableName) -> Result<()> {
+        self.require(&["LOCK TABLES"], Some(table)).await?;
+        if self.one("select @@log_bin and not @@log_bin_trust_function_creators").await?.int::<u8>()? == 0 {
+            return Ok(());
+        }
+        let other_way = |error: qrep_common::Error| {
+            error.kind.because(format_args!("{error}. Or run: SET GLOBAL log_bin_trust_function_creators = 1"))
+        };
+        self.require(&["SUPER"], None).await.map_err(other_way)
     }
 
     pub async fn guard_triggers(&self, table: &TableName) -> Result<()> {
@@ -114,6 +120,7 @@ mod tests {
         for (body, expected) in [
             ("IF @qrep_apply IS NULL THEN\nset new.n = 1 -- why\n;\nEND IF", true),
             ("if @QREP_APPLY is null then set new.n = 1; end if", true),
+            ("IF @qrep_apply IS NULL THEN set new.s = 'can't'; END IF", true),
             ("set new.n = 1", false),
             ("begin IF @qrep_apply IS NULL THEN set new.n = 1; END IF; set new.m = 1; end", false),
         ] {

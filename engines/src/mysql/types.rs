@@ -21,7 +21,8 @@ pub enum Type {
         scale: u8,
     },
     Float,
-    Double,
+    /// With its digits after the point, if it is declared with those.
+    Double(Option<u8>),
     Bit(u8),
     Date,
     /// Each with its digits after the point of the seconds.
@@ -49,7 +50,7 @@ impl Type {
             Type::Year => Class::Integer(16),
             Type::Decimal { .. } => Class::Decimal,
             Type::Float => Class::Float,
-            Type::Double => Class::Double,
+            Type::Double(_) => Class::Double,
             Type::Bit(_) => Class::Bits,
             Type::Date => Class::Date,
             Type::Time(_) => Class::Time,
@@ -72,13 +73,13 @@ impl Type {
             Some(charset) if !charset.starts_with("utf8") => Encoding::Charset(charset.clone()),
             _ => Encoding::Plain,
         };
-        let ignores_case = collation.is_some_and(|collation| collation.name.ends_with("_ci"));
+        let likeness = collation.map(Collation::likeness).unwrap_or_default();
         let kind = ColumnType {
             name: if self == Type::Enum { ENUM } else { super::definition::type_for(class) }.into(),
             modifier: -1,
             structure: collation.map(|collation| collation.name.clone()).unwrap_or_default(),
             as_text: true,
-            portable: Portable { class, encoding, ignores_case },
+            portable: Portable { class, encoding, likeness },
         };
         Column { name: name.into(), kind }
     }
@@ -102,11 +103,21 @@ impl Type {
             Parameter::Int(number) => put_integer(*number, out),
             Parameter::UInt(number) => put_integer(*number, out),
             Parameter::Float(number) => put_float(*number, out),
-            Parameter::Double(number) => put_float(*number, out),
+            Parameter::Double(number) => self.put_double(*number, out),
             Parameter::Bytes(bytes) => self.put_bytes(bytes, out),
             _ => return false,
         }
         true
+    }
+
+    /// A column with a scale holds 1.14 as the double next to the nearest one, and prints it as 1.14 all the same.
+    pub fn put_double(self, number: f64, out: &mut Vec<u8>) {
+        match self {
+            Type::Double(Some(scale)) => {
+                put_float(format!("{number:.0$}", scale.into()).parse().unwrap_or(number), out)
+            }
+            _ => put_float(number, out),
+        }
     }
 
     /// `bytes` may lack the zeros at their end.

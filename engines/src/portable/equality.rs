@@ -52,7 +52,7 @@ mod tests {
 
     #[test]
     fn texts_that_a_collation_may_hold_equal_never_get_different_hashes() {
-        let text = Portable { class: Class::Text, encoding: Encoding::Plain, ignores_case: false };
+        let text = Portable { class: Class::Text, encoding: Encoding::Plain, ..Portable::default() };
         let lax = equality(&text, Class::Text, false).unwrap();
         assert_eq!(lax.of(b"ann"), lax.of(b"ANN  "));
         assert_ne!(lax.of(b"ann"), lax.of(b"anne"));

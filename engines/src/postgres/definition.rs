@@ -33,7 +33,7 @@ pub fn portable(structure: &str, as_text: bool) -> Portable {
         "uuid" => (Class::Uuid, Encoding::Plain),
         _ => (Class::Other, Encoding::Plain),
     };
-    Portable { class, encoding: if as_text { encoding } else { Encoding::Private }, ignores_case: false }
+    Portable { class, encoding: if as_text { encoding } else { Encoding::Private }, ..Portable::default() }
 }
 
 /// The type that holds every value of a class, and its structure.

@@ -178,7 +178,9 @@ impl Session for Connection {
     }
 
     async fn create_table(&self, name: &TableName, definition: &TableDefinition, trial: bool) -> Result<()> {
-        if name.name.len().max(name.schema.len()) > 63 {
+        let mut names =
+            [&name.schema, &name.name].into_iter().chain(definition.columns.iter().map(|column| &column.name));
+        if let Some(name) = names.find(|name| name.len() > 63) {
             return Err(self.refuse(format_args!("the name {name} is longer than 63 bytes")));
         }
         let schema = identifier(&name.schema);

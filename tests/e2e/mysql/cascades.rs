@@ -1,6 +1,6 @@
 //! InnoDB logs no row that a foreign key's action changes, so qrep repeats the source's actions at the target.
 
-use qrep_deploy::{Engine, Pair, Role};
+use qrep_deploy::{Engine, LoadPhase, Pair};
 
 use crate::fixture::{Fixture, OrFail};
 
@@ -11,7 +11,9 @@ on_pairs!([mariadb, mysql, mariadb_to_postgres, mysql_to_postgres]:
 );
 on_pairs!([mariadb, mysql, mariadb_to_postgres]: from_a_parent_that_is_not_subscribed);
 on_pairs!([mariadb, mysql]: the_middle_table_must_be_on_the_same_queue_map);
-on_pairs!([mariadb]: a_key_that_is_dropped_later_has_still_cascaded, a_new_middle_table_is_asked_for);
+on_pairs!([mariadb, mysql]: keys_act_as_they_were_at_the_time);
+on_pairs!([mariadb]: a_new_middle_table_is_asked_for, within_one_statement_on_a_keyless_table);
+on_pairs!([mariadb, mysql, mariadb_to_postgres]: children_are_those_that_the_sources_collation_sees);
 on_pairs!([mariadb, mariadb_to_postgres]: branches_go_while_a_tree_loads);
 on_pairs!([postgres_to_mariadb, postgres_to_mysql]: postgres_logs_its_own_and_the_target_adds_none);
 
@@ -168,19 +170,56 @@ fn the_middle_table_must_be_on_the_same_queue_map(pair: Pair) {
     test.expect(SHELVES, &["41|4|1", "99|1|NULL"]);
 }
 
-/// By the time that the log is read, the catalog no longer has the key.
-fn a_key_that_is_dropped_later_has_still_cascaded(pair: Pair) {
+/// By the time that the log is read, the catalog has other keys.
+fn keys_act_as_they_were_at_the_time(pair: Pair) {
     let mut test = sites(pair, false);
     test.at_source(ROWS);
-    test.replicate(&["drivers"]);
-    test.stop(Role::Capture).or_fail();
+    test.at_target("insert into drivers values (1, 1), (2, 2), (3, 3), (4, 4)");
+    test.subscribe(&["drivers"], LoadPhase::None).or_fail();
     test.at_source(
-        "delete from regions where id = 1;
+        "alter table drivers comment 'about to change';
+         delete from regions where id = 1;
          alter table drivers drop foreign key drivers_ibfk_1;
-         delete from regions where id = 2",
+         delete from regions where id = 2;
+         insert into regions values (2);
+         alter table drivers add foreign key (region) references regions (id) on delete cascade;
+         delete from regions where id = 3;
+         alter table regions rename column id to number",
     );
-    test.start(Role::Capture, &[]).or_fail();
-    test.expect("select * from drivers order by id", &["1|NULL", "2|2", "3|3", "4|4"]);
+    test.start_both().or_fail();
+    test.expect("select * from drivers order by id", &["1|NULL", "2|2", "4|4"]);
+}
+
+/// The target's own collation tells every one of these texts from the others.
+fn children_are_those_that_the_sources_collation_sees(pair: Pair) {
+    let mut test = Fixture::between(pair, "");
+    let (lax, exact) = match pair.source {
+        Engine::MySql => ("utf8mb4_0900_ai_ci", "collate utf8mb4_0900_bin"),
+        _ => ("utf8mb4_unicode_nopad_ci", "collate utf8mb4_nopad_bin"),
+    };
+    test.at_source(&format!(
+        "create table towns (name varchar(9) primary key) collate {lax};
+         create table streets (id int primary key, town varchar(9),
+             foreign key (town) references towns (name) on delete cascade) collate {lax};
+         insert into towns values ('Málaga'), ('Málaga ');
+         insert into streets values (1, 'Málaga'), (2, 'MALAGA'), (3, 'Málaga ')"
+    ));
+    let options = if pair.target == Engine::Postgres { "" } else { exact };
+    test.at_target(&format!("create table streets (id int primary key, town varchar(9)) {options}"));
+    test.replicate(&["streets"]);
+    test.at_source("delete from towns where name = 'Málaga'");
+    test.expect("select id from streets", &["3"]);
+}
+
+/// The second row's before-image shows what deleting the first did to it.
+fn within_one_statement_on_a_keyless_table(pair: Pair) {
+    let schema = "create table notes (id int, reply_to int, index (id), foreign key (reply_to) references notes (id) on delete set null)";
+    let mut test = Fixture::replicating_between(pair, schema, &["notes"]);
+    test.at_source("insert into notes values (1, null), (2, 1), (3, 2)");
+    test.settle();
+    test.at_source("delete from notes where id < 3 order by id");
+    test.expect("select * from notes", &["3|NULL"]);
+    test.expect_no_exceptions();
 }
 
 fn a_new_middle_table_is_asked_for(pair: Pair) {

@@ -5,7 +5,7 @@ use qrep_deploy::Pair;
 use crate::fixture::Fixture;
 
 on_pairs!([mariadb, mysql, mysql_to_mariadb, mariadb_to_mysql]: generated_and_invisible_columns);
-on_pairs!([mariadb, mysql]: zero_in_an_auto_increment_column, an_automatic_timestamp_is_not_stamped_again);
+on_pairs!([mariadb, mysql]: zero_in_an_auto_increment_column, an_automatic_timestamp_is_not_stamped_again, columns_that_round_by_themselves);
 
 fn generated_and_invisible_columns(pair: Pair) {
     let mut test = Fixture::between(
@@ -47,4 +47,13 @@ fn an_automatic_timestamp_is_not_stamped_again(pair: Pair) {
     test.replicate(&["pages"]);
     test.at_source("update pages set hits = 1, edited = edited; update pages set id = 3, edited = edited where id = 2");
     test.expect("select * from pages order by id", &["1|1|2011-11-11 11:11:11", "3|1|2011-11-11 11:11:11"]);
+}
+
+/// The server holds this double one step from the nearest, and gives a note when it rounds the generated column.
+fn columns_that_round_by_themselves(pair: Pair) {
+    let schema = "create table prices (id int primary key, rate double(8, 2), net decimal(8, 2), gross decimal(8, 2) as (net * 1.077) stored)";
+    let mut test = Fixture::replicating_between(pair, schema, &["prices"]);
+    test.at_source("insert into prices (id, rate, net) values (1, 1.14, 9.99), (2, 1.36, 0.05)");
+    test.expect("select * from prices order by id", &["1|1.14|9.99|10.76", "2|1.36|0.05|0.05"]);
+    test.expect_converged(&["prices"]);
 }

@@ -59,7 +59,9 @@ fn a_later_one_stops_the_queue_until_it_is_guarded(pair: Pair) {
     test.at_source("insert into letters values (1, 'quiet')");
     test.settle();
 
-    test.at_target("create trigger shout before insert on letters for each row set new.body = upper(new.body)");
+    test.at_target(
+        "create trigger shout before insert on letters for each row set new.body = concat(new.body, ' isn''t')",
+    );
     test.at_source("insert into letters values (2, 'quiet')");
     test.expect_stop(&["shout"]);
     test.expect_now(LETTERS, &["1|quiet"]);

@@ -173,7 +173,8 @@ mod tests {
     fn the_format_has_not_changed() {
         let stored = r#"[{"server":"7","gtids":{"Domains":{"0":[7,12]}},"position":3,"file":[2,1700000000]},
             [[{"schema":"s","name":"c"},[{"parent":{"schema":"s","name":"p"},"child":{"schema":"s","name":"c"},
-            "parent_columns":["id"],"child_columns":["p"],"on_delete":"Cascade","on_update":"Nothing","ignores_case":false}]]]]"#;
+            "parent_columns":["id"],"child_columns":["p"],"on_delete":"Cascade","on_update":"Nothing","name":"k",
+            "likeness":[{"ignores_case":true,"ignores_accents":false,"ignores_padding":true}]}]]]]"#;
         let (bookmark, keys) = Bookmark::open(stored.as_bytes()).unwrap();
         assert_eq!((bookmark.gtids.to_string().as_str(), bookmark.position, keys[0].1.len()), ("0-7-12", 3, 1));
         let sets: Gtids = serde_json::from_str(r#"{"Sets":[{"source":171,"tag":"","ranges":[[1,7]]}]}"#).unwrap();

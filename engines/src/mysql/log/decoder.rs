@@ -5,7 +5,7 @@
 //! reports only the changes of XA transactions, and takes them back if it finds that they had ended.
 
 use qrep_common::change::Scope;
-use qrep_common::definition::{START_OVER, Signal, SourceTable};
+use qrep_common::definition::{START_OVER, Signal};
 use qrep_common::position::{Commit, Micros, Position};
 use qrep_common::shape::TableName;
 use qrep_common::wire::RestartRecord;
@@ -36,7 +36,8 @@ struct Group {
     savepoints: Vec<(String, Scope)>,
     undone: Vec<Scope>,
     has_events: bool,
-    subscribes: Vec<SourceTable>,
+    /// Those that concern the reading itself.
+    signals: Vec<Signal>,
 }
 
 pub struct Decoder {
@@ -62,12 +63,17 @@ impl Decoder {
         Ok(Self { tables, rows, read, reported: from.position, told: None, file: 0, group, prepared, events })
     }
 
-    pub fn take_events(&mut self) -> Result<Vec<Event>> {
+    fn tell(&mut self) -> Result<()> {
         if self.told.replace(self.read.position) != Some(self.read.position) {
             let oldest = self.prepared.first().map_or(&self.read, |(_, before)| before);
             let bookmark = oldest.seal(&self.tables.sealed_keys)?;
             self.events.extend([Event::Reached(Position(self.read.position)), Event::Bookmark(bookmark)]);
         }
+        Ok(())
+    }
+
+    pub fn take_events(&mut self) -> Result<Vec<Event>> {
+        self.tell()?;
         let room = self.events.len();
         Ok(std::mem::replace(&mut self.events, Vec::with_capacity(room)))
     }
@@ -104,9 +110,9 @@ impl Decoder {
                     group.has_events |= self.events.len() > first;
                     for event in self.events[first..].iter().filter(|_| table.is_signal_table) {
                         if let Event::Signal { signal, .. } = event
-                            && let Signal::Start(subscription) = &**signal
+                            && matches!(**signal, Signal::Start(_) | Signal::ForeignKeys(_))
                         {
-                            group.subscribes.push(subscription.source.clone());
+                            group.signals.push((**signal).clone());
                         }
                     }
                 }
@@ -138,10 +144,10 @@ impl Decoder {
 
     fn begin(&mut self, Begin { gtid, offset, time, is_transaction, is_xa }: Begin) -> Result<()> {
         self.tables.forget_old_numbers();
-        let (id, xa, (savepoints, undone, subscribes)) =
+        let (id, xa, (savepoints, undone, signals)) =
             (place(self.file, offset), is_xa.then(String::new), Default::default());
         let group =
-            Group { gtid, id, time, is_transaction, xa, scope: 0, savepoints, undone, has_events: false, subscribes };
+            Group { gtid, id, time, is_transaction, xa, scope: 0, savepoints, undone, has_events: false, signals };
         self.group.replace(group).map_or(Ok(()), |_| Err(malformed()))
     }
 
@@ -160,7 +166,7 @@ impl Decoder {
         self.read.gtids.add(group.gtid.clone())?;
         self.read.position += 1;
         let at = self.prepared.iter().position(|(group, _)| prepared.is_some() && group.xa.as_deref() == prepared);
-        let Group { id: transaction, mut undone, has_events, subscribes, .. } =
+        let Group { id: transaction, mut undone, has_events, signals, .. } =
             at.map_or(group, |at| self.prepared.remove(at).0);
         if !has_events {
             return Ok(());
@@ -171,11 +177,19 @@ impl Decoder {
         undone.sort_unstable();
         let commit = Commit { position: Position(self.read.position), time };
         self.events.push(Event::Commit { transaction, seen_as, commit, undone });
-        for table in &subscribes {
-            self.tables.subscribe(table).await?;
-        }
-        if !subscribes.is_empty() && !self.prepared.is_empty() {
-            self.events.push(Event::ReadAgain);
+        for signal in signals {
+            match signal {
+                Signal::ForeignKeys(keys) => {
+                    self.tables.adopt(keys)?;
+                    // The restart record of the subscription that follows must have them.
+                    self.tell()?;
+                }
+                Signal::Start(subscription) => {
+                    self.tables.subscribe(&subscription.source).await?;
+                    self.events.extend((!self.prepared.is_empty()).then_some(Event::ReadAgain));
+                }
+                _ => {}
+            }
         }
         Ok(())
     }
@@ -217,7 +231,8 @@ impl Decoder {
                     group.has_events = true;
                 }
             }
-            Statement::Defines(names) | Statement::Replaces(names) => self.tables.redefine(&names).await?,
+            Statement::Creates(names) | Statement::Replaces(names) => self.tables.redefine(&names).await?,
+            Statement::Alters(name, changes) => self.tables.alter(&name, changes).await?,
             Statement::Writes { .. } | Statement::DropsSchema(_) | Statement::Other => {}
         }
         if self.group()?.is_transaction { Ok(()) } else { self.end(None, true).await }

@@ -6,6 +6,7 @@ mod cursor;
 mod decoder;
 mod events;
 pub mod json;
+mod key_changes;
 mod rows;
 mod statement;
 mod table_map;

@@ -160,11 +160,13 @@ impl RowReader {
                 ));
             }
             for (cascade, changes) in cascades.iter().zip(&mut cascaded) {
-                changes.extend(self.cascade(table, cascade, op, scope)?);
+                let change = self.cascade(table, cascade, op, scope)?.map(|change| Event::Change(transaction, change));
+                // The next row's before-image already shows what such a cascade did.
+                if cascade.returns { &mut *events } else { changes }.extend(change);
             }
         }
         // Those of one foreign key stay together, so that apply can write them as one set.
-        events.extend(cascaded.into_iter().flatten().map(|change| Event::Change(transaction, change)));
+        events.extend(cascaded.into_iter().flatten());
         Ok(())
     }
 

@@ -2,6 +2,7 @@
 
 use qrep_common::shape::TableName;
 
+use super::key_changes::{self, KeyChange};
 use crate::mysql::tokens::{Token, Tokens};
 
 #[derive(Debug, PartialEq)]
@@ -25,8 +26,8 @@ pub enum Statement {
     /// Takes rows away or brings others, with the tables or partitions that hold them.
     Replaces(Vec<TableName>),
     DropsSchema(String),
-    /// May change the definitions of these.
-    Defines(Vec<TableName>),
+    Creates(Vec<TableName>),
+    Alters(TableName, Vec<KeyChange>),
     Other,
 }
 
@@ -64,7 +65,8 @@ fn alter(mut tokens: Tokens<'_>, schema: &str) -> Statement {
         return Statement::Other;
     }
     tokens.eat("if exists");
-    let mut tables = Vec::from_iter(tokens.table(schema));
+    let Some(table) = tokens.table(schema) else { return Statement::Other };
+    let (changes, mut tables) = (key_changes::parse(tokens.clone(), &table), vec![table.clone()]);
     let moves_rows =
         ["drop", "truncate", "exchange", "convert", "discard", "import"].map(|verb| format!("{verb} partition"));
     let moves_rows: Vec<_> =
@@ -81,7 +83,7 @@ fn alter(mut tokens: Tokens<'_>, schema: &str) -> Statement {
             tokens.next();
         }
     }
-    if replaces { Statement::Replaces(tables) } else { Statement::Defines(tables) }
+    if replaces { Statement::Replaces(tables) } else { Statement::Alters(table, changes) }
 }
 
 impl Statement {
@@ -91,9 +93,7 @@ impl Statement {
             tokens.pass("for");
         }
         let Some(Token::Word(verb)) = tokens.next() else { return Self::Other };
-        let one_name = |tokens: &mut Tokens<'_>| {
-            tokens.next().and_then(|token| token.name().map(str::to_owned)).unwrap_or_default()
-        };
+        let one_name = |tokens: &mut Tokens<'_>| tokens.name().unwrap_or_default();
         let writes = |tokens: Tokens<'_>, end| {
             let (tables, calls) = names(tokens, schema, end);
             Self::Writes { tables, calls }
@@ -137,7 +137,7 @@ impl Statement {
             }
             "create" if tokens.eat("or replace table") => Self::Replaces(Vec::from_iter(tokens.table(schema))),
             "create" if eat_any(&mut tokens, &["table if not exists", "table"]) => {
-                Self::Defines(Vec::from_iter(tokens.table(schema)))
+                Self::Creates(Vec::from_iter(tokens.table(schema)))
             }
             "alter" => alter(tokens, schema),
             _ => Self::Other,
@@ -168,7 +168,7 @@ mod tests {
             ("XA COMMIT X'61',X'',1", Statement::XaCommit("X'61',X'',1".into())),
             (
                 "alter table t add c text comment 'drop partition', rename column a to b",
-                Statement::Defines(vec![table("t")]),
+                Statement::Alters(table("t"), vec![KeyChange::RenamesColumn("a".into(), "b".into())]),
             ),
             ("alter table t exchange partition p with table u", Statement::Replaces(vec![table("t"), table("u")])),
             ("alter table t truncate partition p", Statement::Replaces(vec![table("t")])),

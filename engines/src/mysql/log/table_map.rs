@@ -39,7 +39,7 @@ fn column(code: u8, sizes: &mut Cursor<'_>) -> Result<Logged> {
         8 => (integer(8), 0),
         13 => (Type::Year, 0),
         4 => (Type::Float, sizes.byte()?),
-        5 => (Type::Double, sizes.byte()?),
+        5 => (Type::Double(None), sizes.byte()?),
         246 => (Type::Decimal { digits: sizes.byte()?, scale: sizes.byte()? }, 0),
         16 => (Type::Bit((sizes.little(1)? + 8 * sizes.little(1)?).min(64) as u8), 0),
         10 => (Type::Date, 0),
@@ -94,7 +94,7 @@ pub fn columns(mut description: Cursor<'_>, is_mariadb: bool, collations: &Colla
         let (code, mut field) = (description.byte()?, Cursor(description.packed_string()?));
         // Each field speaks of the columns of some types only.
         let is_meant = |kind: Type| match (code, kind) {
-            (1, Type::Integer { .. } | Type::Year | Type::Decimal { .. } | Type::Float | Type::Double) => true,
+            (1, Type::Integer { .. } | Type::Year | Type::Decimal { .. } | Type::Float | Type::Double(_)) => true,
             (2 | 3, Type::Fixed(_) | Type::Varying) | (5 | 10 | 11, Type::Set) | (6 | 10 | 11, Type::Enum) => true,
             (2 | 3, Type::Geometry) => is_mariadb,
             _ => false,

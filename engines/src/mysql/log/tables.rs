@@ -1,7 +1,7 @@
 //! The tables whose changes matter: the subscribed ones, and those from which a cascade can reach them.
 //!
-//! The catalog is newer than the log. So a table's foreign keys are read once, kept with the bookmark, and read again
-//! only where the log has a statement that may have changed them.
+//! The catalog is newer than the log. So a table's foreign keys come from a signal, are kept with the bookmark, and
+//! follow the log's own `ALTER` statements. The catalog is asked only about a table that is new to them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,6 +15,7 @@ use serde_json::value::RawValue;
 
 use super::bookmark::KnownKeys;
 use super::cursor::{Cursor, malformed};
+use super::key_changes::KeyChange;
 use super::table_map::{self, Logged};
 use crate::control::SIGNAL_TABLE;
 use crate::mysql::FAMILY;
@@ -29,6 +30,8 @@ const MOST_NUMBERS: usize = 10_000;
 
 /// One foreign key of which a table is the parent.
 pub struct Cascade {
+    /// It may come round to the parent's own table.
+    pub returns: bool,
     /// The parent's, in the order of the log.
     pub columns: Vec<usize>,
     pub on_delete: Option<(Action, Arc<Relation>)>,
@@ -67,13 +70,20 @@ impl Tables {
             (subscribed.into_iter().map(|table| (table.id, table)).collect(), keys.into_iter().collect());
         let (sealed_keys, numbered, described) = Default::default();
         let mut tables = Self { db, subscribed, keys, sealed_keys, numbered, described, relations: 0 };
-        tables.learn().await.map(|()| tables)
+        let known = tables.keys.clone();
+        tables.learn().await?;
+        // Some may be those of a subscription that is about to start.
+        tables.adopt(known.into_iter().collect()).map(|()| tables)
     }
 
     async fn learn(&mut self) -> Result<()> {
-        self.db
-            .learn_foreign_keys(&mut self.keys, self.subscribed.values().map(|table| table.name.clone()).collect())
-            .await?;
+        let subscribed = self.subscribed.values().map(|table| table.name.clone()).collect();
+        self.db.learn_foreign_keys(&mut self.keys, subscribed).await?;
+        self.adopt(Vec::new())
+    }
+
+    pub fn adopt(&mut self, keys: KnownKeys) -> Result<()> {
+        self.keys.extend(keys);
         self.sealed_keys = serde_json::value::to_raw_value(&Vec::from_iter(&self.keys))
             .map_err(|error| Kind::Damaged.because(error))?;
         self.numbered.clear();
@@ -81,12 +91,25 @@ impl Tables {
         Ok(())
     }
 
+    pub async fn alter(&mut self, name: &TableName, changes: Vec<KeyChange>) -> Result<()> {
+        let id = self.db.table_id(name);
+        let Some(table) = self.keys.keys().find(|known| self.db.table_id(known) == id).cloned() else { return Ok(()) };
+        if !changes.into_iter().all(|change| change.apply(&table, &mut self.keys, self.db.facts.ignores_case_of_tables))
+        {
+            self.keys.remove(&table);
+        }
+        if let Some(keys) = self.keys.get_mut(&table) {
+            self.db.add_likeness(&table, keys).await?;
+        }
+        self.learn().await
+    }
+
     pub async fn subscribe(&mut self, table: &SourceTable) -> Result<()> {
         self.subscribed.insert(table.id, table.clone());
         self.learn().await
     }
 
-    /// A statement that names these may have changed their definitions.
+    /// These have been created, dropped or renamed.
     pub async fn redefine(&mut self, names: &[TableName]) -> Result<()> {
         let (db, known) = (&self.db, self.keys.len());
         let ids: Vec<_> = names.iter().map(|name| db.table_id(name)).collect();
@@ -180,11 +203,13 @@ impl Tables {
         } else if let Some(column) = columns.iter().find(|column| column.kind.is_none()) {
             return Err(self.unreadable(name, &format!("has column {} in a type that cannot be read", column.name)));
         }
-        let table = if self.db.facts.is_mariadb { self.db.table(name).await? } else { None };
+        // The log does not tell every type in full.
+        let table = self.db.table(name).await?;
         let declared = |column: &Logged| table.as_ref()?.attribute(&column.name)?.kind;
         for column in columns.iter_mut().filter(|column| column.collation.is_none()) {
-            if let (Some(Type::Fixed(16)), Some(Type::Uuid | Type::Inet6)) | (Some(Type::Fixed(4)), Some(Type::Inet4)) =
-                (column.kind, declared(column))
+            if let (Some(Type::Fixed(16)), Some(Type::Uuid | Type::Inet6))
+            | (Some(Type::Fixed(4)), Some(Type::Inet4))
+            | (Some(Type::Double(_)), Some(Type::Double(_))) = (column.kind, declared(column))
             {
                 column.kind = declared(column);
             }
@@ -227,7 +252,9 @@ impl Tables {
                     (action, relation(&key.child, own, Vec::new(), foreign_keys::onward(&all, key, is_delete)))
                 })
             });
-            cascades.push(Cascade { columns, on_delete, on_update });
+            let below = [true, false].into_iter().flat_map(|is_delete| foreign_keys::onward(&all, key, is_delete));
+            let returns = below.chain([key]).any(|key| key.child == name);
+            cascades.push(Cascade { returns, columns, on_delete, on_update });
         }
         let (columns, subscribed) =
             (Vec::from_iter(order.iter().map(|&at| column(at, &logged[at].name))), self.subscribed(&name));

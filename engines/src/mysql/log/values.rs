@@ -6,6 +6,7 @@ use super::cursor::{Cursor, inflate, malformed};
 use super::json;
 use super::table_map::Logged;
 use crate::mysql::types::{NO_LABEL, Type, put_float, put_integer};
+use crate::portable::charset;
 
 /// How many bytes hold so many decimal digits.
 const DIGIT_BYTES: [usize; 10] = [0, 1, 1, 2, 2, 3, 3, 4, 4, 4];
@@ -106,13 +107,9 @@ fn put_timestamp(input: &mut Cursor<'_>, scale: u8, out: &mut Vec<u8>) -> Result
 }
 
 /// A comma in the character set of a set's labels.
-fn comma(column: &Logged) -> &'static [u8] {
-    match column.collation.as_ref().map(|collation| collation.charset.as_str()) {
-        Some("ucs2" | "utf16") => b"\0,",
-        Some("utf16le") => b",\0",
-        Some("utf32") => b"\0\0\0,",
-        _ => b",",
-    }
+fn comma(column: &Logged) -> impl Iterator<Item = u8> {
+    let space = charset::space(column.collation.as_ref().map_or("", |collation| &collation.charset));
+    space.iter().map(|&byte| if byte == b' ' { b',' } else { byte })
 }
 
 pub fn put(column: &Logged, input: &mut Cursor<'_>, out: &mut Vec<u8>) -> Result<()> {
@@ -126,7 +123,7 @@ pub fn put(column: &Logged, input: &mut Cursor<'_>, out: &mut Vec<u8>) -> Result
         Type::Year => put_integer(Some(input.little(1)?).filter(|year| *year > 0).map_or(0, |year| 1900 + year), out),
         Type::Decimal { digits, scale } => put_decimal(input, digits, scale, out)?,
         Type::Float => put_float(f32::from_bits(input.little(4)? as u32), out),
-        Type::Double => put_float(f64::from_bits(input.little(8)?), out),
+        Type::Double(_) => kind.put_double(f64::from_bits(input.little(8)?), out),
         Type::Bit(bits) => {
             let number = input.big(bits.div_ceil(8).into())?;
             out.extend((0..bits).rev().map(|at| b'0' + (number >> at & 1) as u8));
@@ -162,7 +159,9 @@ pub fn put(column: &Logged, input: &mut Cursor<'_>, out: &mut Vec<u8>) -> Result
         Type::Set => {
             let (members, start) = (input.little(width)?, out.len());
             for (_, label) in column.labels.iter().enumerate().take(64).filter(|(at, _)| members >> at & 1 == 1) {
-                out.extend_from_slice(if out.len() > start { comma(column) } else { b"" });
+                if out.len() > start {
+                    out.extend(comma(column));
+                }
                 out.extend_from_slice(label);
             }
         }

@@ -18,9 +18,6 @@ use crate::portable::number::Number;
 use crate::portable::{self, charset};
 use crate::target::Equality;
 
-/// Collations that tell the printable characters of ASCII apart, but for their case. Those of some languages do not.
-const PLAIN_COLLATIONS: [&str; 6] = ["general", "unicode", "0900", "uca1400_a", "uca1400_nopad", "swedish"];
-
 pub struct Binding {
     /// Quoted.
     pub name: String,
@@ -79,6 +76,13 @@ impl Binding {
         matches!(self.kind, Type::Fixed(_) | Type::Varying) && self.target.collation.is_some()
     }
 
+    /// Its labels are in the source's character set, which only the server can read.
+    pub fn has_own_labels(&self) -> bool {
+        let is_own = |name: &String| self.target.collation.as_ref().is_some_and(|own| own.charset == *name);
+        let is_unknown = matches!(&self.source.portable.encoding, Encoding::Charset(name) if is_own(name) && !charset::is_known(name));
+        is_unknown && matches!(self.kind, Type::Enum | Type::Set)
+    }
+
     fn compares_bytes(&self) -> bool {
         !self.is_text() || self.target.collation.as_ref().is_some_and(|collation| collation.name.ends_with("_bin"))
     }
@@ -89,9 +93,10 @@ impl Binding {
     }
 
     pub fn equality(&self) -> Option<Equality> {
-        let family = self.target.collation.as_ref().and_then(|collation| collation.name.split_once('_'));
-        let is_plain = |name: &str| PLAIN_COLLATIONS.iter().any(|plain| name.starts_with(plain));
-        let is_known = self.compares_bytes() || family.is_some_and(|(_, name)| is_plain(name));
+        // Some languages hold two letters of ASCII equal.
+        let tells_letters_apart =
+            |collation: &Collation| collation.is_neutral() || collation.name.contains("_swedish_");
+        let is_known = self.compares_bytes() || self.target.collation.as_ref().is_some_and(tells_letters_apart);
         portable::equality(&self.source.portable, self.class(), self.compares_bytes()).filter(|_| is_known)
     }
 
@@ -143,15 +148,14 @@ impl Binding {
 
     fn parameter(&self, value: &[u8], sql: &mut Statement) -> Option<Parameter> {
         let encoding = &self.source.portable.encoding;
-        if let (Encoding::Charset(name), true) = (encoding, self.is_text()) {
-            let space = if name == "utf16le" {
-                b" \0"
-            } else if charset::is_wide(name) {
-                b"\0 "
-            } else {
-                &b" "[..]
-            };
-            return (!matches!(self.kind, Type::Fixed(_)) || !value.ends_with(space)).then(|| value.into());
+        if let Encoding::Charset(name) = encoding {
+            if self.is_text() {
+                return (!matches!(self.kind, Type::Fixed(_)) || !value.ends_with(charset::space(name)))
+                    .then(|| value.into());
+            } else if self.has_own_labels() && !value.is_ascii() {
+                sql.is_singular = true;
+                return Some(value.into());
+            }
         }
         let bytes = portable::form(encoding, value)?;
         let text = || str::from_utf8(&bytes).ok();
@@ -178,7 +182,7 @@ impl Binding {
                     number.scale() <= scale.into() && number.whole_digits() <= digits.saturating_sub(scale).into();
                 return fits.then(|| number.plain().into());
             }
-            Type::Float | Type::Double => return self.float(text()?).map(Parameter::Double),
+            Type::Float | Type::Double(_) => return self.float(text()?).map(Parameter::Double),
             Type::Bit(bits) => {
                 return u64::from_str_radix(text()?, 2)
                     .ok()
@@ -226,6 +230,10 @@ impl Binding {
         if self.target.not_null && cell.value().is_none() {
             return Err(Kind::Refused.because(format_args!("column {} cannot be NULL", self.target.name)));
         }
+        let may_end_in_space = cell.value().is_some_and(|value| value.ends_with(b" ") || value.ends_with(b" \0"));
+        if may_end_in_space && !sql.padded.contains(&self.target.name) {
+            sql.padded.push(self.target.name.clone());
+        }
         self.bind(sql, &self.stored, cell)
     }
 
@@ -251,14 +259,22 @@ impl Binding {
 
     /// A condition that the column refers to this value, as the source's foreign key would see it.
     pub fn refers_to(&self, sql: &mut Statement, cell: Cell<'_>) -> Result<()> {
-        match (self.source.portable.ignores_case, self.target.column().kind.portable.ignores_case) {
-            (true, false) if self.is_text() => {
-                self.value(sql.push(&format!("lower(rtrim({})) = lower(rtrim(", self.name)), cell)?;
-                sql.push("))");
-                Ok(())
-            }
-            (false, true) => self.is_identical(sql, cell),
-            _ => self.compare(sql, "=", cell),
+        let (theirs, own) = (self.source.portable.likeness, self.target.column().kind.portable.likeness);
+        if !self.is_text() || own == theirs {
+            return self.compare(sql, "=", cell);
+        } else if own.includes(theirs) {
+            // This finds too many, but by the index.
+            self.compare(sql, "=", cell)?;
+            sql.push(" and ");
         }
+        let trim = if theirs.ignores_padding { "rtrim" } else { "" };
+        let lower = if theirs.ignores_case { "lower" } else { "" };
+        let collation = if theirs.ignores_accents { "utf8mb4_unicode_520_ci" } else { "utf8mb4_bin" };
+        // Both of these ignore spaces at the end, unless something follows them.
+        let (open, close) =
+            (format!("concat({lower}({trim}(convert("), format!(" using utf8mb4))), _utf8mb4'|') collate {collation}"));
+        self.value(sql.push(&format!("{open}{}{close} = {open}", self.name)), cell)?;
+        sql.push(&close);
+        Ok(())
     }
 }

@@ -66,7 +66,7 @@ fn bindings(db: &Connection, table: &Table, shape: &Shape) -> Result<Vec<Binding
         }
         // The server converts other text itself.
         let is_plain_text = binding.class() == Class::Text && !matches!(attribute.typed(), Type::Enum | Type::Set);
-        if !is_plain_text || source.encoding == Encoding::Private {
+        if !is_plain_text && !binding.has_own_labels() || source.encoding == Encoding::Private {
             portable::check_readable(column).map_err(|why| db.refuse(format_args!("for {target}, {why}")))?;
         }
         bindings.push(binding);

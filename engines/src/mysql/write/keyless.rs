@@ -19,7 +19,7 @@ impl Detail {
         let cells = self.writable.iter().map(|&at| &self.columns[at]).map(|column| {
             let name = &column.name;
             // A float prints with fewer digits than it has, and so may a double that needs room for its sign.
-            let is_float = matches!(column.target.typed(), Type::Float | Type::Double);
+            let is_float = matches!(column.target.typed(), Type::Float | Type::Double(_));
             let value = if is_float { format!("concat(sign({name}), abs({name} + 0e0))") } else { name.clone() };
             format!("ifnull(sha2(cast({value} as binary), 256), '')")
         });

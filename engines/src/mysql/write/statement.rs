@@ -13,6 +13,8 @@ pub struct Statement {
     pub parameters: Vec<Parameter>,
     /// How many values it gives to an enum that are none of its labels. Only a lenient mode stores these.
     pub invalid_labels: usize,
+    /// The columns that it gives a value which ends in a space. The server cuts off spaces with only a note.
+    pub padded: Vec<String>,
     /// Its text, or the types of its parameters, depend on its values.
     pub is_singular: bool,
     /// If not 0, the parameters are so many sets, and it runs for each.
@@ -58,14 +60,18 @@ impl Statement {
                 0 => db.execute(self.text, self.parameters, !self.is_singular).await?,
                 sets => db.execute_for_each(self.text, self.parameters, sets).await?,
             };
-            let mut losses = Vec::new();
-            if answer.warnings > 0 {
-                for mut row in db.run("show warnings").await? {
-                    let (_, code, message) = (row.text()?, row.int()?, row.text()?);
-                    losses.extend(LOSSES.contains(&code).then_some(message));
-                }
+            if answer.warnings == 0 || self.invalid_labels == 0 && self.padded.is_empty() {
+                return Ok(answer);
             }
-            if losses.len() > self.invalid_labels { Err(db.refuse(losses.join("; "))) } else { Ok(answer) }
+            let (shown, mut losses) = (db.run("show warnings").await?, Vec::new());
+            let unshown = usize::from(answer.warnings).saturating_sub(shown.len());
+            for mut row in shown {
+                let (level, code, message) = (row.text()?, row.int()?, row.text()?);
+                // Other notes are of what the target computes itself.
+                let is_ours = level != "Note" || self.padded.iter().any(|name| message.contains(&format!("'{name}'")));
+                losses.extend((is_ours && LOSSES.contains(&code)).then_some(message));
+            }
+            if losses.len() + unshown > self.invalid_labels { Err(db.refuse(losses.join("; "))) } else { Ok(answer) }
         };
         let result = checked.await;
         if self.invalid_labels > 0 {

@@ -4,7 +4,7 @@
 //! target's type may hold less than the source's, each value must survive being converted and converted back.
 
 use qrep_common::Result;
-use qrep_common::portable::{Encoding, Portable};
+use qrep_common::portable::{Class, Encoding, Likeness, Portable};
 use qrep_common::shape::ColumnType;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -46,6 +46,10 @@ const EQUAL_AS_BYTES: [&str; 16] = [
     "text",
 ];
 
+/// Letters that every collation which ignores accents holds equal to the ones below them.
+const ACCENTED: &str = "àáâãäåçèéêëìíîïñòóôõöùúûüýÿāăąćčďēėęěğīįńňōőŕřśşšţťūůűųźżž";
+const UNACCENTED: &str = "aaaaaaceeeeiiiinooooouuuuyyaaaccdeeeegiinnoorrsssttuuuuzzz";
+
 pub struct Binding {
     /// Quoted.
     pub name: String,
@@ -63,6 +67,7 @@ pub struct Binding {
     back: Option<String>,
     /// Padding and trailing zeros change the text of a value, but not the value.
     may_differ_in_text: bool,
+    is_text: bool,
     /// What follows the column in a comparison, so that its index applies.
     as_indexed: String,
     operator_schema: String,
@@ -175,6 +180,7 @@ impl Binding {
             declared_type: target.declared_type.clone(),
             back,
             may_differ_in_text: matches!(source.structure.trim_end_matches("[]"), "numeric" | "bpchar"),
+            is_text: definition::portable(&structure, true).class == Class::Text,
             as_indexed: format!("::{}{collate}", base.name),
             operator_schema: base.operator_schema().to_owned(),
             is_direct: is_same
@@ -209,12 +215,19 @@ impl Binding {
         format!("{column}{} {} {value}", self.as_indexed, quoting::operator(&self.operator_schema, "="))
     }
 
-    /// Like `equals`, for a foreign key that the source compares without regard to letter case or padding.
+    /// Like `equals`, under the collation of the source's foreign key.
     pub fn refers_to(&self, column: &str, value: &str) -> String {
-        match self.source.portable.ignores_case {
-            true => format!("lower(rtrim({column}::text)) = lower(rtrim({value}::text))"),
-            false => self.equals(column, value),
+        let likeness = self.source.portable.likeness;
+        if !self.is_text || likeness == Likeness::default() {
+            return self.equals(column, value);
         }
+        let [column, value] = [column, value].map(|text| {
+            let mut text = format!("{text}::text");
+            text = if likeness.ignores_padding { format!("rtrim({text})") } else { text };
+            text = if likeness.ignores_case { format!("lower({text})") } else { text };
+            if likeness.ignores_accents { format!("translate({text}, '{ACCENTED}', '{UNACCENTED}')") } else { text }
+        });
+        format!("{column} = {value}")
     }
 
     /// The column as an expression, with the schema of the operators that compare it.
