@@ -10,6 +10,8 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::connection::Connection;
 use super::tokens::{Token, Tokens};
+use super::types::Type;
+use crate::portable::charset;
 
 pub type ForeignKey = Reference<TableName>;
 
@@ -131,6 +133,21 @@ impl Connection {
             }
         }
         Ok(())
+    }
+
+    /// For each column, the width to which a cascade fills its new values with spaces.
+    pub async fn cascaded_widths(&self, key: &ForeignKey) -> Result<Vec<usize>> {
+        let mut ends = [None, None];
+        if key.on_update == Action::Cascade && key.likeness.iter().any(|likeness| *likeness != Default::default()) {
+            ends = [self.table(&key.parent).await?, self.table(&key.child).await?];
+        }
+        let width = |(parent, child): (&String, &String)| {
+            let (parent, child) = (ends[0].as_ref()?.attribute(parent)?, ends[1].as_ref()?.attribute(child)?);
+            let is_narrow = !charset::is_wide(&parent.collation.as_ref()?.charset);
+            (is_narrow && matches!((parent.kind?, child.kind?), (Type::Fixed(_), Type::Varying)))
+                .then_some(parent.length as usize)
+        };
+        Ok(key.parent_columns.iter().zip(&key.child_columns).map(|pair| width(pair).unwrap_or_default()).collect())
     }
 
     /// Adds the foreign keys of the `tables` that `known` lacks, and of every table whose cascades may reach them,

@@ -19,11 +19,13 @@ const SMALLEST_PACKET: usize = 16 << 20;
 type Setting = (&'static str, &'static [&'static str], &'static str);
 
 /// Without these, the log lacks changes or cannot be read.
-const WHOLE_LOG: [Setting; 5] = [
+const WHOLE_LOG: [Setting; 6] = [
     ("log_bin", &["ON"], "binlog"),
     ("binlog_format", &["ROW"], "ROW"),
     ("binlog_row_image", &["FULL"], "FULL"),
     ("binlog_row_metadata", &["FULL"], "FULL"),
+    // With 2, the log and the catalog may spell a table differently.
+    ("lower_case_table_names", &["0", "1"], "1"),
     // A load relies on commits becoming visible in the order of the log.
     ("binlog_order_commits", &["ON"], "ON"),
 ];

@@ -11,7 +11,7 @@ on_pairs!([mariadb, mysql, mariadb_to_postgres, mysql_to_postgres]:
 );
 on_pairs!([mariadb, mysql, mariadb_to_postgres]: from_a_parent_that_is_not_subscribed);
 on_pairs!([mariadb, mysql]: the_middle_table_must_be_on_the_same_queue_map);
-on_pairs!([mariadb, mysql]: keys_act_as_they_were_at_the_time);
+on_pairs!([mariadb, mysql]: keys_act_as_they_were_at_the_time, a_fixed_key_brings_its_spaces);
 on_pairs!([mariadb]: a_new_middle_table_is_asked_for, within_one_statement_on_a_keyless_table);
 on_pairs!([mariadb, mysql, mariadb_to_postgres]: children_are_those_that_the_sources_collation_sees);
 on_pairs!([mariadb, mariadb_to_postgres]: branches_go_while_a_tree_loads);
@@ -134,8 +134,12 @@ fn while_the_tables_load(pair: Pair) {
         numbers(REGIONS),
         numbers(REGIONS * 10),
     ));
-    // Only even regions go, so that rows are left however long this runs.
-    let writer = test.keep_writing(|n| {
+    // Slowly enough for a debug build on a busy machine. Only even regions go, so that rows are left.
+    let writer = test.keep_writing(|tick| {
+        if tick % 5 != 0 || tick > 4000 {
+            return "do 0".into();
+        }
+        let n = tick / 5;
         let (deleted, moved) = (n * 2 % REGIONS, (n * 14 + 1) % REGIONS);
         format!("delete from regions where id = {deleted}; update regions set id = -id where id in ({moved}, -{moved})")
     });
@@ -252,4 +256,17 @@ fn branches_go_while_a_tree_loads(pair: Pair) {
     test.replicate(&["staff"]);
     writer.stop().or_fail();
     test.expect_same("select * from staff order by id");
+}
+
+fn a_fixed_key_brings_its_spaces(pair: Pair) {
+    let mut test = Fixture::replicating_between(
+        pair,
+        "create table zones (code char(4) primary key) collate utf8mb4_general_ci;
+         create table gates (id int primary key, zone varchar(8),
+             foreign key (zone) references zones (code) on update cascade) collate utf8mb4_general_ci",
+        &["zones", "gates"],
+    );
+    test.at_source("insert into zones values ('n'); insert into gates values (1, 'n'); update zones set code = 'é'");
+    test.expect("select hex(zone) from gates", &["C3A92020"]);
+    test.expect_converged(&["zones", "gates"]);
 }

@@ -191,7 +191,13 @@ impl RowReader {
         }
         let after = match (action, op) {
             (Action::SetNull, _) => encode(&mut self.buffer, old.clone().map(|_| Cell::Null)),
-            (_, Op::Update) => encode(&mut self.buffer, new),
+            (_, Op::Update) => {
+                let filled = |(cell, &width): (Cell<'_>, &usize)| {
+                    cell.value().map(|value| [value, &vec![b' '; width.saturating_sub(value.len())]].concat())
+                };
+                let values: Vec<_> = new.zip(&cascade.widths).map(filled).collect();
+                encode(&mut self.buffer, values.iter().map(|value| value.as_deref().map_or(Cell::Null, Cell::Value)))
+            }
             _ => Bytes::new(),
         };
         Ok(Some(RowChange {

@@ -34,6 +34,8 @@ pub struct Cascade {
     pub returns: bool,
     /// The parent's, in the order of the log.
     pub columns: Vec<usize>,
+    /// How many bytes each new value has at least. A `VARCHAR` child gets the spaces that fill its `CHAR` parent.
+    pub widths: Vec<usize>,
     pub on_delete: Option<(Action, Arc<Relation>)>,
     pub on_update: Option<(Action, Arc<Relation>)>,
 }
@@ -254,7 +256,8 @@ impl Tables {
             });
             let below = [true, false].into_iter().flat_map(|is_delete| foreign_keys::onward(&all, key, is_delete));
             let returns = below.chain([key]).any(|key| key.child == name);
-            cascades.push(Cascade { returns, columns, on_delete, on_update });
+            let widths = db.cascaded_widths(key).await?;
+            cascades.push(Cascade { returns, widths, columns, on_delete, on_update });
         }
         let (columns, subscribed) =
             (Vec::from_iter(order.iter().map(|&at| column(at, &logged[at].name))), self.subscribed(&name));
