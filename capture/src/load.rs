@@ -243,7 +243,10 @@ impl Load {
                 let mut is_sound = true;
                 if let Some(cursor) = routes.cursor(name).filter(|cursor| cursor.key_columns != layout.key_columns()) {
                     is_sound = cursor.key_columns.is_empty();
-                    cursor.start_over();
+                    // Before the first chunk, the cursor may hold moves that this snapshot does not see.
+                    if !is_sound {
+                        cursor.start_over();
+                    }
                     cursor.key_columns = layout.key_columns();
                 }
                 attempt.held_bytes = 0;
